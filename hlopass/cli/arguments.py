@@ -1,0 +1,75 @@
+"""The flags of `hlopass-opt`. Where `mlir-opt` has one for the job, it is spelt the same."""
+
+import argparse
+
+import jax
+import jaxlib
+
+import hlopass
+
+from ..frontend.formats import Format
+from ..pipeline import numerics, target
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(
+        prog="hlopass-opt",
+        description="Run a pipeline of passes on a StableHLO module.",
+        epilog="IR goes to standard output and all else to standard error. "
+        "Exit status: 0 success, 1 bad input or a failed pass, 2 bad usage.",
+        allow_abbrev=False,
+    )
+    add = top.add_argument
+    add(
+        "input", nargs="?", default="-",
+        help="MLIR or HLO text, MLIR bytecode, a portable artifact or a serialized Exported "
+        "(default: standard input)",
+    )  # fmt: skip
+    add("-o", "--output", default="-", metavar="FILE", help="written only if the run succeeds")
+    add(
+        "-p", "--pass-pipeline", "--pipeline", dest="pipeline", action="append", metavar="PASSES",
+        help="as in 'a,b{key=value}' (default: 'default'; '' only parses and prints)",
+    )  # fmt: skip
+    add(
+        "--target",
+        help=f"cpu (the default, except for an Exported), {', '.join(target.ARCHITECTURES)}; "
+        "pin the rest as in 'cpu{cores=2 jax=0.12.1}'",
+    )
+    add("--numerics", choices=numerics.LEVELS, help=f"(default: {numerics.DEFAULT})")
+    add(
+        "--load", action="append", default=[], metavar="FILE",
+        help="a Python file whose passes and rules the pipeline may name",
+    )  # fmt: skip
+    add("--explain", action="store_true", help="say what fired, what declined and why")
+    add("--list-passes", action="store_true", help="list the passes and their options, and exit")
+    versions = f"{hlopass.__version__} (jax {jax.__version__}, jaxlib {jaxlib.__version__})"
+    add("--version", action="version", version=f"hlopass-opt {versions}")
+
+    add = top.add_argument_group("output").add_argument
+    add("--emit", choices=list(map(str, Format)), default=Format.TEXT, help="(default: text)")
+    add("--emit-bytecode", dest="emit", action="store_const", const=Format.BYTECODE)
+    add("--split-input-file", action="store_true", help="treat '// -----' as between modules")
+    add("--mlir-print-debuginfo", action="store_true", help="print locations")
+    add("--mlir-print-op-generic", action="store_true", help="print ops in the generic form")
+    add("--elide-cubins", action="store_true", help="for reading; the text will not parse")
+
+    add = top.add_argument_group("instrumentation").add_argument
+    for when in ("before", "after"):
+        add(
+            f"--mlir-print-ir-{when}", f"--print-ir-{when}", dest=when, action="append",
+            default=[], metavar="PASSES", help=f"print the IR {when} these passes",
+        )  # fmt: skip
+        add(
+            f"--mlir-print-ir-{when}-all", f"--print-ir-{when}-all", dest=f"{when}_all",
+            action="store_true", help=f"print the IR {when} each pass",
+        )  # fmt: skip
+    add(
+        "--mlir-print-ir-after-change", "--print-ir-after-change", dest="after_change",
+        action="store_true", help="print the IR after a pass only if the pass changed it",
+    )  # fmt: skip
+    add("--mlir-timing", "--timing", dest="timing", action="store_true", help="time each pass")
+    add(
+        "--mlir-pass-statistics", "--statistics", dest="statistics", action="store_true",
+        help="count each rule's firings and refusals",
+    )  # fmt: skip
+    return top

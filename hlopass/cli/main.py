@@ -1,0 +1,162 @@
+"""The command: read, run the pipeline, write."""
+
+import argparse
+import contextlib
+import functools
+import os
+import re
+import sys
+import time
+import warnings
+from collections.abc import Sequence
+
+import jax
+from jax.extend.mlir import ir
+from jax.interpreters import mlir
+
+from ..errors import Error, PassWarning, UsageError
+from ..frontend import artifacts, exporting, formats
+from ..frontend.formats import Format
+from ..ir import raw, text
+from ..pipeline import target as targets
+from ..pipeline.registry import Registry
+from ..pipeline.remarks import Explanation, Remark
+from ..pipeline.runner import Pipeline
+from ..pipeline.target import Target
+from . import arguments, files, instruments, plugins
+
+_SEPARATOR = "// -----\n"
+_SEPARATOR_LINE = re.compile(r"^[ \t]*// -----[ \t]*$", re.MULTILINE)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    flags = arguments.parser().parse_args(argv)
+    if not jax.config.jax_platforms:
+        # Nothing here runs on a device, so take no GPU's memory and need no driver.
+        jax.config.update("jax_platforms", "cpu")
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", PassWarning)
+            warnings.showwarning = lambda message, *_, **__: _say("warning", message)
+            _run(flags)
+    except Error as error:
+        _say("error", error)
+        return 2 if isinstance(error, UsageError) else 1
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _say(severity: str, message: object) -> None:
+    print(f"hlopass-opt: {severity}: {message}", file=sys.stderr)
+
+
+def _run(flags: argparse.Namespace) -> None:
+    # What a user's pass prints must not end up in the IR.
+    with contextlib.redirect_stdout(sys.stderr):
+        registry = plugins.registry(flags.load)
+    if flags.list_passes:
+        files.write(files.STANDARD_STREAM, plugins.listing(registry).encode())
+        return
+
+    job = _Job(flags, registry)
+    data = files.read(flags.input)
+    start = time.perf_counter()
+    with contextlib.redirect_stdout(sys.stderr):
+        output = job.convert(data)
+    seconds = time.perf_counter() - start
+
+    if flags.explain:
+        print(Explanation(tuple(job.remarks)), file=sys.stderr)
+    for remark in () if flags.explain else job.remarks:
+        if remark.kind == "warning":
+            _say("warning", remark)
+    if flags.statistics:
+        print(instruments.statistics(job.pipeline, job.remarks), file=sys.stderr)
+    if flags.timing:
+        print(job.instruments.timing(seconds), file=sys.stderr)
+    files.write(flags.output, output)
+
+
+class _Job:
+    def __init__(self, flags: argparse.Namespace, registry: Registry) -> None:
+        self.flags = flags
+        self.name = files.display_name(flags.input)
+        self.emit = Format(flags.emit)
+        self.pipeline = Pipeline.build(flags.pipeline, flags.numerics, registry)
+        self.target = None if flags.target is None else Target.parse(flags.target)
+        self.instruments = instruments.Instruments(flags, self.pipeline, self.to_text)
+        self.remarks: list[Remark] = []
+        if self.emit is not Format.TEXT:
+            for flag in ("split_input_file", "elide_cubins", "mlir_print_op_generic"):
+                if getattr(flags, flag):
+                    raise UsageError(f"--{flag.replace('_', '-')} needs text as the output")
+            if flags.output == files.STANDARD_STREAM and sys.stdout.isatty():
+                raise UsageError(f"--emit {self.emit} is binary: give -o, or redirect it")
+
+    def convert(self, data: bytes) -> bytes:
+        format = formats.recognise(data, self.name)
+        if self.flags.split_input_file and format is not Format.TEXT:
+            raise UsageError(f"--split-input-file needs text, and {self.name} is {format}")
+        with mlir.make_ir_context(), ir.Location.unknown():
+            if format is Format.EXPORTED:
+                return self.convert_exported(data)
+            if format is not Format.TEXT:
+                module = formats.read_bytecode(data, self.name)
+                return self.convert_module(module, version=artifacts.version_of(data))
+            source = formats.decode(data, self.name)
+            if self.flags.split_input_file:
+                return self.convert_chunks(source)
+            return self.convert_module(formats.read_text(source, self.name))
+
+    def convert_chunks(self, source: str) -> bytes:
+        """Goes on after a bad chunk, so that one run reports them all."""
+        outputs, failures, line = [], [], 0
+        for chunk in _SEPARATOR_LINE.split(source):
+            try:  # the blank lines keep line numbers true
+                outputs.append(
+                    self.convert_module(formats.read_text("\n" * line + chunk, self.name))
+                )
+            except Error as error:
+                failures.append(error)
+            line += chunk.count("\n")
+        for failure in failures[:-1]:
+            _say("error", failure)
+        if failures:
+            raise failures[-1]
+        return _SEPARATOR.encode().join(outputs)
+
+    def convert_exported(self, data: bytes) -> bytes:
+        original = formats.read_exported(data, self.name)
+        target = targets.for_platforms(original.platforms, self.target)
+        if self.emit is not Format.EXPORTED:
+            blob = bytes(original.mlir_module_serialized)
+            module = artifacts.deserialize(blob, self.name)
+            return self.convert_module(module, target, artifacts.version_of(blob))
+        run = functools.partial(self.pipeline.run, target=target, observer=self.instruments)
+        rewritten, self.remarks = exporting.rewrite_exported(original, run, self.name)
+        return formats.write_exported(rewritten, original)
+
+    def convert_module(
+        self, module: ir.Module, target: Target | None = None, version: str | None = None
+    ) -> bytes:
+        target = target or self.target or Target()
+        self.remarks += self.pipeline.run(module, target, self.instruments, keep_signature=False)
+        match self.emit:
+            case Format.TEXT:
+                return self.to_text(module).encode()
+            case Format.BYTECODE:
+                return raw.to_bytecode(module)
+            case Format.PORTABLE:
+                return artifacts.serialize(module, version)
+        return bytes(formats.wrap_as_exported(module, target.platforms).serialize())
+
+    def to_text(self, module: ir.Module) -> str:
+        flags = self.flags
+        printed = text.to_text(
+            module, locations=flags.mlir_print_debuginfo, generic=flags.mlir_print_op_generic
+        )
+        return text.elide_cubins(printed) if flags.elide_cubins else printed

@@ -1,0 +1,33 @@
+"""What hlopass raises and warns."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class Error(Exception):
+    """The base of every error that hlopass raises."""
+
+
+class UsageError(Error):
+    """A pipeline, target or option that is spelt wrongly."""
+
+
+class Declined(Error):
+    """A rule or pass does not apply. The message is the reason, and becomes a remark."""
+
+
+class PassWarning(UserWarning):
+    """A pass did not do what was asked of it."""
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The end of a sentence about a misspelt word: the nearest match, or else all the choices."""
+    choices = sorted(known)
+    if close := difflib.get_close_matches(word, choices, n=1):
+        return f"; did you mean '{close[0]}'?"
+    return f"; choose from {', '.join(choices)}" if choices else ""
+
+
+def describe(error: BaseException) -> str:
+    """An exception from code that is not ours, as part of a sentence."""
+    return str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"

@@ -1,0 +1,1 @@
+"""Getting modules out of JAX and back into it."""

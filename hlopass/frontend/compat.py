@@ -1,0 +1,57 @@
+"""Every use of JAX's private parts, and every difference between its versions."""
+
+import dataclasses
+import math
+import os
+from collections.abc import Callable
+from typing import Any
+
+from jax._src import source_info_util, traceback_util, util
+from jax._src.interpreters import mlir as private_mlir
+from jax._src.lib import xla_client
+from jax.extend.core.primitives import jit_p
+from jax.interpreters import mlir
+
+function_name: Callable[[Any], str] = util.fun_name
+
+
+def hide_from_tracebacks(file: str) -> None:
+    """Keeps a file's frames out of op locations and of JAX's error messages."""
+    source_info_util.register_exclusion(os.path.abspath(file))
+    traceback_util.register_exclusion(os.path.abspath(file))
+
+
+def wrap_jit_lowering(wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
+    """Swaps the rule that lowers a nested jit, and keeps all else that was registered with it."""
+    entry = private_mlir._lowerings[jit_p]
+    private_mlir._lowerings[jit_p] = dataclasses.replace(entry, rule=wrap(entry.rule))
+
+
+def scratch_context(outer: mlir.ModuleContext, module: Any, **changes: Any) -> mlir.ModuleContext:
+    """A context that lowers into `module`, and shares the outer one's callbacks, channels, axes
+    and shape variables. Its caches start empty, because they refer to functions by name."""
+    return outer.replace(module=module, lowering_cache={}, cached_primitive_lowerings={}, **changes)
+
+
+def partitions(context: mlir.ModuleContext) -> int:
+    """Over how many devices XLA will spread what is being lowered, beyond any `shard_map`."""
+    axes = context.axis_context
+    if isinstance(axes, mlir.SPMDAxisContext):
+        sizes = (n for name, n in axes.mesh.shape.items() if name not in axes.manual_axes)
+        return math.prod(sizes)
+    return getattr(axes, "num_devices", 1)
+
+
+def lowering_device(context: mlir.ModuleContext) -> Any:
+    """A device that the program is being lowered for, if one is known."""
+    if assigned := getattr(context.axis_context, "device_assignment", None):
+        return assigned[0]
+    return None if context.backend is None else context.backend.devices()[0]
+
+
+def platforms(lowered: Any) -> tuple[str, ...]:
+    return tuple(lowered._lowering._platforms)
+
+
+def hlo_text_to_proto(text: str) -> bytes:
+    return xla_client.hlo.hlo_module_from_text(text).as_serialized_hlo_module_proto()

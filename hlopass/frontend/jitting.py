@@ -1,0 +1,162 @@
+"""`hlopass.jit`: a real `jax.jit` around a tagged one, so that a cached call costs the same."""
+
+import dataclasses
+import functools
+import threading
+import warnings
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+
+from ..errors import PassWarning
+from ..pipeline.building import PipelineSpec
+from ..pipeline.runner import Pipeline
+from ..pipeline.target import Target
+from . import compat, splicing
+
+_STATIC = ("static_argnums", "static_argnames")
+_NEEDS_VALUES = (
+    jax.errors.ConcretizationTypeError,
+    jax.errors.TracerArrayConversionError,
+    jax.errors.TracerIntegerConversionError,
+    jax.errors.NonConcreteBooleanIndexError,
+)
+
+compat.hide_from_tracebacks(__file__)
+
+
+def jit(
+    fun: Callable[..., Any] | None = None,
+    /,
+    *,
+    pipeline: PipelineSpec | None = None,
+    numerics: str | None = None,
+    target: str | Target | None = None,
+    **jit_options: Any,
+) -> Any:
+    """`jax.jit`, with a pipeline run on the program before XLA compiles it.
+
+    Args:
+        pipeline: a string, a pass, a rule, a callable on the module, or a list of these.
+            Defaults to `"default"`.
+        numerics: `"exact"`, `"rounding"` (the default) or `"fast"`.
+        target: needed only to name a GPU architecture when no such GPU is present. It must agree
+            with the platform that JAX lowers for.
+        **jit_options: those of `jax.jit`.
+    """
+    request = splicing.Request(
+        Pipeline.build(pipeline, numerics), None if target is None else Target.parse(target)
+    )
+    options = {k: tuple(v) if isinstance(v, Iterator) else v for k, v in jit_options.items()}
+    # The user's own passes may hold state, so only a pipeline of names is known to be the same.
+    key = (pipeline, numerics, request.target) if isinstance(pipeline, str | None) else None
+    decorator = functools.partial(_jit, request=request, options=options, key=key)
+    return decorator if fun is None else decorator(fun)
+
+
+@dataclasses.dataclass(frozen=True)
+class Parts:
+    """What a `hlopass.jit` function was made from."""
+
+    function: Callable[..., Any]
+    request: splicing.Request
+    options: dict[str, Any]
+
+
+def parts_of(jitted: Any) -> Parts | None:
+    parts = getattr(jitted, "_hlopass", None)
+    # functools.wraps copies the attribute to a user's own wrapper, which is another function.
+    is_ours = isinstance(parts, Parts) and getattr(jitted, "__wrapped__", None) is parts.function
+    return parts if is_ours else None
+
+
+def _jit(fun: Any, request: splicing.Request, options: dict[str, Any], key: Any) -> Any:
+    plain = jax.jit(fun, **options)  # raises JAX's own errors for a bad function or option
+    static = tuple((name, _frozen(options[name])) for name in _STATIC if name in options)
+    jitted = jax.jit(_Staged.shared(fun, request, static, key), **options)
+    for name, value in vars(plain).items():
+        vars(jitted).setdefault(name, value)
+    vars(jitted).update(__wrapped__=fun, _hlopass=Parts(fun, request, options))
+    return jitted
+
+
+def _frozen(option: Any) -> Any:
+    return option if option is None or isinstance(option, int | str) else tuple(option)
+
+
+class _Staged:
+    """The function that the outer jit traces: `fun`, inside a tagged jit.
+
+    JAX's caches are keyed on the function. So that `hlopass.jit(f)(x)` in a loop compiles once, as
+    `jax.jit(f)(x)` does, there is one of these per `f` and settings for as long as `f` lives.
+    It must therefore not keep `f` alive; the jitted function does.
+    """
+
+    _known: "dict[int, dict[Any, _Staged]]" = {}  # noqa: RUF012
+    _lock = threading.RLock()
+
+    def __init__(self, get: Callable[[], Any], request: splicing.Request, static: Any) -> None:
+        self._get, self._request, self._static = get, request, static
+        self.__name__ = compat.function_name(get())
+        for name in ("__module__", "__qualname__", "__doc__"):
+            if hasattr(get(), name):
+                setattr(self, name, getattr(get(), name))
+        with self._lock:
+            splicing.install()
+
+    @classmethod
+    def shared(cls, fun: Any, request: splicing.Request, static: Any, key: Any) -> "_Staged":
+        if key is None or not type(fun).__weakrefoffset__:
+            return cls.owning(fun, request, static)
+        with cls._lock:
+            if id(fun) not in cls._known:
+                cls._known[id(fun)] = {}
+                weakref.finalize(fun, cls._known.pop, id(fun), None)
+            known = cls._known[id(fun)]
+            # Whoever asks again for a pass that did nothing is to be told again.
+            if (key, static) not in known or known[key, static]._request.has_warned:
+                known[key, static] = cls(weakref.ref(fun), request, static)
+            return known[key, static]
+
+    @classmethod
+    def owning(cls, fun: Any, request: splicing.Request, static: Any) -> "_Staged":
+        return cls(lambda: fun, request, static)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Staged.owning, (self._get(), self._request, self._static)
+
+    @property
+    def __wrapped__(self) -> Any:
+        return self._get()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if jax.config.jax_disable_jit:
+            return self._call_with_jit_disabled(args, kwargs)
+        return self._jitted(self._get(), splicing.Tag(self.__name__, self._request))(
+            *args, **kwargs
+        )
+
+    def _jitted(self, fun: Callable[..., Any], name: str) -> Any:
+        """A new function each time, so that only the outer jit caches traces."""
+
+        @functools.wraps(self._get(), updated=())
+        def renamed(*args: Any, **kwargs: Any) -> Any:
+            return fun(*args, **kwargs)
+
+        renamed.__name__ = name
+        return jax.jit(renamed, **dict(self._static))
+
+    def _call_with_jit_disabled(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """The pipeline still applies, unless the function needs real values in order to run."""
+        try:
+            with jax.disable_jit(False):
+                return self._jitted(self, self.__name__)(*args, **kwargs)
+        except _NEEDS_VALUES:
+            warnings.warn(
+                f"{self.__name__} cannot be traced, so under disable_jit it runs with no pipeline",
+                PassWarning,
+                stacklevel=3,
+            )
+        return self._get()(*args, **kwargs)

@@ -1,0 +1,83 @@
+"""What `export` and `explain` share: taking a function apart into a plain jit and pipelines."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+from jax.extend.mlir import ir
+
+from ..errors import Error
+from ..ir import sealing
+from ..pipeline import target as targets
+from ..pipeline.building import PipelineSpec
+from ..pipeline.remarks import Remark
+from ..pipeline.runner import Pipeline
+from ..pipeline.target import Target
+from . import compat, jitting, splicing
+
+compat.hide_from_tracebacks(__file__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    jitted: Any  # a jax.jit, which runs no pipeline itself
+    bound: tuple[Any, ...]  # the `self` of a method
+    own: Pipeline | None  # that of a hlopass.jit function; it runs first, and seals the module
+    asked: Pipeline | None
+    target: Target | None
+
+    def run(self, module: ir.Module, target: Target) -> list[Remark]:
+        remarks = []
+        if self.own is not None:
+            remarks += self.own.run(module, target)
+            sealing.seal(module)
+        if self.asked is not None:
+            remarks += self.asked.run(module, target)
+        return remarks
+
+    def target_for(self, platforms: Sequence[str]) -> Target:
+        """With no architecture given, that of this machine's GPU if it has one."""
+        is_open = tuple(platforms) == ("cuda",) and not (self.target and self.target.architecture)
+        local = splicing.architecture_of(jax.devices()[0]) if is_open else None
+        return targets.for_platforms(platforms, self.target, local)
+
+
+def plan(
+    fun: Callable[..., Any],
+    pipeline: PipelineSpec | None,
+    numerics: str | None,
+    target: str | Target | None,
+) -> Plan:
+    if not callable(fun):
+        raise Error(f"expected a function, got {type(fun).__name__}")
+    chosen = None if target is None else Target.parse(target)
+    bound: tuple[Any, ...] = ()
+    if inspect.ismethod(fun) and isinstance(fun.__func__, jax.stages.Wrapped):
+        bound, fun = (fun.__self__,), fun.__func__
+
+    parts = jitting.parts_of(fun)
+    if parts is None:
+        jitted = fun if isinstance(fun, jax.stages.Wrapped) else jax.jit(_fresh(fun))
+        return Plan(jitted, bound, None, Pipeline.build(pipeline, numerics), chosen)
+    is_asked = pipeline is not None or numerics is not None
+    return Plan(
+        jax.jit(_fresh(parts.function), **parts.options),
+        bound,
+        parts.request.pipeline,
+        Pipeline.build(pipeline, numerics) if is_asked else None,
+        chosen or parts.request.target,
+    )
+
+
+def _fresh(fun: Callable[..., Any]) -> Callable[..., Any]:
+    """Misses JAX's caches, so that the pipelines of nested hlopass.jit functions run again."""
+
+    @functools.wraps(fun, updated=())
+    def fresh(*args: Any, **kwargs: Any) -> Any:
+        return fun(*args, **kwargs)
+
+    fresh.__name__ = compat.function_name(fun)
+    return fresh

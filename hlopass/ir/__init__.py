@@ -1,0 +1,1 @@
+"""Reading and changing StableHLO modules. Nothing here knows of passes or targets."""

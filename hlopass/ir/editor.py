@@ -1,0 +1,356 @@
+"""Every change that a pass can make to a module, each checked so that memory stays intact."""
+
+import contextlib
+import dataclasses
+import itertools
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+from jax.extend.mlir import ir
+from jax.interpreters import mlir
+
+from ..errors import Declined, Error
+from . import effects, inlining, outlining, raw, sharding, tracing, values
+from .handles import Handles, Op, Value
+
+
+@dataclasses.dataclass
+class _Site:
+    """The op that new ops go in front of, and those made so far."""
+
+    anchor: Op
+    created: list[Op] = dataclasses.field(default_factory=list)
+
+
+class Editor:
+    def __init__(self, module: ir.Module, platforms: Sequence[str]) -> None:
+        self._module = module
+        self._platforms = platforms
+        self._handles = Handles(module)
+        self._symbols = raw.symbols(module)
+        self._effects = effects.Effects(self._symbols)
+        self._partitioning = sharding.Partitioning(module, self._symbols)
+        self._templates: dict[Any, tuple[ir.Module, Any]] = {}
+        self._numbers: dict[str, Iterator[int]] = {}
+        self._maybe_unreferenced: set[str] = set()
+        self._site: _Site | None = None
+        self._changed = False
+        self._closed = False
+
+    # Looking
+
+    def ops(self, *names: str) -> list[Op]:
+        """The module's ops with one of these names, or all of them, in program order."""
+        self._check_open()
+        found = raw.walk(self._module.operation, frozenset(names) or None)
+        return [self._handles.op(op) for op in found if op.name != "builtin.module"]
+
+    def callee(self, call: Op) -> Op:
+        """The function that a `func.call` calls."""
+        return self._handles.op(self._symbols[raw.callee_name(self._call(call))])
+
+    def is_pure(self, op: Op) -> bool:
+        """Whether the op, and all that it holds or calls, has no effect but its results."""
+        return self._effects.is_pure(self._raw(op))
+
+    def devices(self, op: Op) -> int:
+        """Over how many devices XLA may still shard the op: 1 inside a full `shard_map`."""
+        return self._partitioning.devices(self._raw(op))
+
+    # Building
+
+    @contextlib.contextmanager
+    def at(self, op: Op) -> Iterator[None]:
+        """New ops go in front of `op`, with its location and frontend attributes.
+
+        Those that are unused at the end are removed, so leaving early changes nothing.
+        """
+        if op.parent is None:
+            raise Error("new ops go in front of an op in a function, not of a function")
+        outer, site = self._site, _Site(op)
+        self._site = site
+        try:
+            yield
+        finally:
+            self._site = outer
+            if not op.is_alive:
+                self._erase_dead(list(site.created))
+            for created in reversed(site.created) if op.is_alive else ():
+                if created.is_alive and raw.is_unused(self._raw(created)):
+                    self._erase(created)
+
+    def emit(self, function: Callable[..., Any], *operands: Value, **static: Any) -> Any:
+        """The ops of `function(*operands, **static)`, an ordinary JAX function.
+
+        Returns what the function does, with a Value for each array. A function that is defined
+        once and given its settings in `static` is traced once per pass for each signature.
+        """
+        anchor = self._anchor()
+        arguments = [self._visible(operand, anchor) for operand in operands]
+        template, tree = self._template(function, operands, static, anchor)
+        if len(template.body.operations) == 1:
+            main = raw.children(template.body)[0]
+        else:  # it needs other functions, such as the decomposition of a composite
+            name = mlir.merge_mlir_modules(self._module, "emitted", raw.clone_module(template))
+            added = raw.symbols(self._module)
+            self._maybe_unreferenced |= added.keys() - self._symbols.keys()
+            self._symbols.update(added)
+            main = self._symbols[name]
+        location = anchor.location
+        ops, results = inlining.paste(main, arguments, anchor, lambda _: location)
+        self._adopt(ops, inherit=raw.frontend_attributes(anchor))
+        return tree.unflatten(map(self._handles.value, results))
+
+    def create(
+        self,
+        name: str,
+        operands: Sequence[Value],
+        results: Sequence[Any],
+        attributes: Mapping[str, Any] | None = None,
+    ) -> Op:
+        """One op without regions. Each of `results` has a `shape` and a `dtype`."""
+        anchor = self._anchor()
+        types = [values.tensor_type(result.shape, result.dtype) for result in results]
+        op = self._create(name, operands, types, attributes or {}, anchor.location)
+        return self._adopt([op], inherit=raw.frontend_attributes(anchor))[0]
+
+    def clone(
+        self, op: Op, operands: Sequence[Value], shape: Sequence[int], **attributes: Any
+    ) -> Value:
+        """A copy of a one-result op without regions, on other operands and at another shape."""
+        original = self._raw(op)
+        if len(original.regions) or len(original.results) != 1:
+            raise Error(f"a {op.name} cannot be cloned: it has regions or several results")
+        kept = {k: v for k, v in original.attributes.items() if k not in sharding.ATTRIBUTES}
+        type = ir.RankedTensorType.get(list(shape), original.result.type.element_type)
+        copy = self._create(op.name, operands, [type], kept | attributes, original.location)
+        return self._adopt([copy], inherit={})[0].result
+
+    # Changing
+
+    def replace(self, op: Op, replacement: Value | Sequence[Value]) -> None:
+        """Points the users of `op` at other values, and erases it and what only it needed."""
+        self._check_may_change()
+        self._replace(op, replacement)
+
+    def inline(self, call: Op) -> list[Op]:
+        """Replaces a call with its callee's ops, which inherit its frontend attributes.
+
+        Declines if the call must stay a call.
+        """
+        self._check_may_change()
+        original = self._call(call)
+        name = raw.callee_name(original)
+        callee = self._symbols[name]
+        if reason := inlining.obstacle(original, callee):
+            raise Declined(reason)
+        if callee in raw.ancestors(original):
+            raise Declined("it is recursive")
+        ops = inlining.inline(original, callee)
+        _inherit(ops, raw.frontend_attributes(original))
+        self._erase(call)
+        self._maybe_unreferenced.add(name)
+        self._changed = True
+        return [self._handles.op(op) for op in ops]
+
+    def outline(self, groups: Sequence[Sequence[Op]], name: str = "outlined") -> list[Op]:
+        """Moves each group of ops, all from one block, into a function. Returns their calls.
+
+        The block is reordered as needed; ops with effects keep their order.
+        """
+        self._check_may_change()
+        members = [[self._raw(op) for op in group] for group in groups]
+        if not members:
+            return []
+        if not all(members) or groups[0][0].parent is None:
+            raise Error("only ops inside a function can be outlined, and at least one at a time")
+        calls = []
+        for group in outlining.gather(members, self._effects.is_pure):
+            feeders = [op for member in group for op in self._feeders(member)]
+            function, call = outlining.extract(self._module, group, self._fresh_name(name))
+            self._symbols[raw.symbol_name(function)] = function
+            calls.append((self._handles.op(call), feeders))
+        self._changed = True
+        spared = {op for group in groups for op in group} | {call for call, _ in calls}
+        self._erase_dead([op for _, feeders in calls for op in feeders], spared)
+        return [call for call, _ in calls]
+
+    def set_attribute(self, op: Op, name: str, value: Any) -> None:
+        """Sets an attribute, or with None removes it."""
+        self._check_may_change()
+        attributes = self._raw(op).attributes
+        if name == "sym_name":
+            raise Error("a function cannot be renamed")
+        new = None if value is None else values.to_attribute(value)
+        if attributes.get(name) != new:
+            self._changed = True
+            if new is None:
+                del attributes[name]
+            else:
+                attributes[name] = new
+
+    def set_frontend_attributes(self, op: Op, **entries: str | None) -> None:
+        """Sets some of the op's frontend attributes, and removes those given as None."""
+        merged = raw.frontend_attributes(self._raw(op)) | entries
+        kept = {key: value for key, value in merged.items() if value is not None}
+        self.set_attribute(op, raw.FRONTEND_ATTRIBUTES, kept or None)
+
+    # For the framework
+
+    def _close(self) -> None:
+        self._closed = True
+        self._handles.close()
+        raw.erase_unreferenced(self._module, self._maybe_unreferenced)
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise Error("a Rewriter was used after its pass had ended")
+
+    def _check_may_change(self) -> None:
+        self._check_open()
+
+    def _replace(self, op: Op, replacement: Value | Sequence[Value]) -> None:
+        old = self._raw(op)
+        given: Sequence[Any] = (
+            replacement if isinstance(replacement, tuple | list) else [replacement]
+        )
+        new = [self._visible(value, old) for value in given]
+        if op.parent is None or old.has_trait(ir.IsTerminatorTrait):
+            raise Error(f"a {op.name} cannot be replaced")
+        if [value.type for value in new] != [result.type for result in old.results]:
+            got, wanted = (", ".join(v.type for v in side) for side in (given, op.results))
+            raise Error(f"the replacement is ({got}), but the {op.name} gives ({wanted})")
+        created = self._site.created if self._site else []
+        read = {*given, *(value for made in created if made.is_alive for value in made.operands)}
+        if not read.isdisjoint(op.results):
+            raise Error(f"the replacement is computed from the {op.name} that it replaces")
+
+        for result, value in zip(old.results, self._keep_sharding(old, new), strict=True):
+            result.replace_all_uses_with(value)
+        feeders = self._feeders(old)
+        self._erase(op)
+        self._erase_dead(feeders)
+        self._changed = True
+
+    def _keep_sharding(self, old: ir.Operation, new: list[ir.Value]) -> list[ir.Value]:
+        """Moves the old op's shardings to the replacement, or to an identity after it."""
+        kept = {key: old.attributes[key] for key in sharding.ATTRIBUTES if key in old.attributes}
+        if not kept or not new:
+            return new
+        last = raw.defining_op(new[0])
+        is_ours = last is not None and self._site and self._handles.op(last) in self._site.created
+        if last is None or not is_ours or list(last.results) != new:
+            is_single = len(new) == 1 and self._handles.value(new[0]).is_static
+            last = ir.Operation.create(
+                "stablehlo.reshape" if is_single else "stablehlo.optimization_barrier",
+                [value.type for value in new], new, loc=old.location, ip=ir.InsertionPoint(old),
+            ).operation  # fmt: skip
+        for key, value in kept.items():
+            last.attributes[key] = value
+        return list(last.results)
+
+    def _feeders(self, root: ir.Operation) -> list[Op]:
+        """The ops whose results `root`, or an op inside it, reads."""
+        owners = (raw.defining_op(value) for op in raw.walk(root) for value in op.operands)
+        return [self._handles.op(owner) for owner in owners if owner is not None]
+
+    def _erase_dead(self, pending: list[Op], spared: Container[Op] = ()) -> None:
+        while pending:
+            op = pending.pop()
+            if op.is_alive and op not in spared:
+                candidate = self._raw(op)
+                if raw.is_unused(candidate) and self._effects.is_pure(candidate):
+                    pending += self._feeders(candidate)
+                    self._erase(op)
+
+    def _erase(self, op: Op) -> None:
+        doomed = self._raw(op)
+        assert raw.is_unused(doomed), "erasing an op that has uses corrupts memory"
+        if op.name == "func.call":
+            self._maybe_unreferenced.add(raw.callee_name(doomed))
+        self._handles.forget(doomed)
+        doomed.erase()
+
+    def _raw(self, op: Op) -> ir.Operation:
+        return self._handles.unwrap(op, Op)
+
+    def _call(self, op: Op) -> ir.Operation:
+        call = self._raw(op)
+        if op.name != "func.call":
+            raise Error(f"expected a func.call, got a {op.name}")
+        return call
+
+    def _anchor(self) -> ir.Operation:
+        if self._site is None:
+            raise Error("ops can be built only in a rule, or inside `with rw.at(op):`")
+        return self._raw(self._site.anchor)
+
+    def _visible(self, value: Value, user: ir.Operation) -> ir.Value:
+        """A value from another region would dangle once that region is erased."""
+        found = self._handles.unwrap(value, Value)
+        owner = found.owner
+        block = owner if isinstance(owner, ir.Block) else owner.operation.block
+        if not any(op.parent is not None and op.block == block for op in raw.ancestors(user)):
+            raise Error(f"{value!r} is defined in a region that the {user.name} cannot see")
+        return found
+
+    def _create(
+        self,
+        name: str,
+        operands: Sequence[Value],
+        types: Sequence[ir.Type],
+        attributes: Mapping[str, Any],
+        location: ir.Location,
+    ) -> ir.Operation:
+        anchor = self._anchor()
+        if not self._module.context.is_registered_operation(name):
+            raise Error(f"there is no op called '{name}'")
+        return ir.Operation.create(
+            name,
+            results=list(types),
+            operands=[self._visible(operand, anchor) for operand in operands],
+            attributes={key: values.to_attribute(value) for key, value in attributes.items()},
+            loc=location,
+            ip=ir.InsertionPoint(anchor),
+        ).operation
+
+    def _adopt(self, ops: list[ir.Operation], inherit: dict[str, ir.Attribute]) -> list[Op]:
+        assert self._site is not None
+        _inherit(ops, inherit)
+        handles = [self._handles.op(op) for op in ops]
+        self._site.created += handles
+        return handles
+
+    def _template(
+        self,
+        function: Callable[..., Any],
+        operands: Sequence[Value],
+        static: dict[str, Any],
+        anchor: ir.Operation,
+    ) -> tuple[ir.Module, Any]:
+        around = [*operands, *map(self._handles.value, anchor.results)]
+        x64 = any("64>" in value.type for value in around)
+        # The repr tells apart settings that compare equal: 0.0 and -0.0, 1 and True.
+        key: Any = (function, *(v.type for v in operands), *static.items(), repr(static), x64)
+        try:
+            return self._templates[key]
+        except TypeError:  # a setting that cannot be hashed
+            key = object()
+        except KeyError:
+            pass
+        specs = [jax.ShapeDtypeStruct(operand.shape, operand.dtype) for operand in operands]
+        traced = tracing.trace(lambda *args: function(*args, **static), specs, self._platforms, x64)
+        self._templates[key] = traced
+        return traced
+
+    def _fresh_name(self, stem: str) -> str:
+        numbers = self._numbers.setdefault(stem, itertools.count())
+        return next(name for n in numbers if (name := f"{stem}_{n}") not in self._symbols)
+
+
+def _inherit(ops: Sequence[ir.Operation], entries: dict[str, ir.Attribute]) -> None:
+    """Gives each op the frontend attributes that it does not set itself. JAX skips constants."""
+    for op in ops if entries else ():
+        if op.name != "stablehlo.constant":
+            raw.set_frontend_attributes(op, entries | raw.frontend_attributes(op))

@@ -1,0 +1,244 @@
+"""`Op` and `Value`: read-only views of a module that cannot dangle.
+
+There is one handle per op and per value, so they compare by identity. The editor marks a handle
+dead before it frees what is behind it, and all of them when the pass ends.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Container
+from typing import Any
+
+import numpy as np
+from jax.extend.mlir import ir
+
+from ..errors import Declined, Error
+from . import locations, raw, values
+
+_SAME_VALUES = ("stablehlo.broadcast_in_dim", "stablehlo.reshape")
+
+
+class Op:
+    """An operation. It is valid until it is replaced, or the pass that obtained it ends."""
+
+    __slots__ = ("_handles", "_raw", "name")
+
+    def __init__(self, op: ir.Operation, handles: Handles) -> None:
+        self._raw: ir.Operation | None = op
+        self._handles = handles
+        self.name: str = op.name
+
+    def __repr__(self) -> str:
+        return f"<Op {self.name}{'' if self.is_alive else ' (gone)'}>"
+
+    def _unwrap(self) -> ir.Operation:
+        if self._raw is None:
+            raise Error(f"a {self.name} op was used after it was replaced or its pass had ended")
+        return self._raw
+
+    @property
+    def is_alive(self) -> bool:
+        return self._raw is not None
+
+    @property
+    def operands(self) -> tuple[Value, ...]:
+        return tuple(map(self._handles.value, self._unwrap().operands))
+
+    @property
+    def results(self) -> tuple[Value, ...]:
+        return tuple(map(self._handles.value, self._unwrap().results))
+
+    @property
+    def result(self) -> Value:
+        """The only result. Declines if there are several."""
+        results = self.results
+        if len(results) != 1:
+            raise Declined(f"the {self.name} has {len(results)} results")
+        return results[0]
+
+    @property
+    def parent(self) -> Op | None:
+        """The op whose region holds this one; None for a function."""
+        parent = self._unwrap().parent
+        return None if parent is None or parent.parent is None else self._handles.op(parent)
+
+    @property
+    def blocks(self) -> tuple[tuple[Op, ...], ...]:
+        """The ops of each block of each region, terminators included."""
+        return tuple(
+            tuple(map(self._handles.op, raw.children(block)))
+            for region in self._unwrap().regions
+            for block in region
+        )
+
+    @property
+    def arguments(self) -> tuple[Value, ...]:
+        """The arguments of each block of each region."""
+        blocks = (block for region in self._unwrap().regions for block in region)
+        return tuple(self._handles.value(arg) for block in blocks for arg in block.arguments)
+
+    @property
+    def source(self) -> locations.SourceLine | None:
+        return locations.source_line(self._unwrap())
+
+    @property
+    def frontend_attributes(self) -> dict[str, Any]:
+        return self.attr(raw.FRONTEND_ATTRIBUTES, {})
+
+    def attr(self, name: str, default: Any = None) -> Any:
+        """An attribute as a Python value: a number, string, tuple, dict or NumPy array."""
+        found = self._unwrap().attributes.get(name)
+        return default if found is None else values.to_python(found)
+
+    def walk(self) -> list[Op]:
+        """This op and all inside it, in program order."""
+        return list(map(self._handles.op, raw.walk(self._unwrap())))
+
+    def is_beside(self, other: Op) -> bool:
+        """Whether the two are in the same block, and so run equally often."""
+        return self._unwrap().block == other._unwrap().block
+
+
+class Value:
+    """A result of an op or an argument of a block.
+
+    Asking for what it does not have, such as the shape of a dynamic tensor, declines the rule.
+    """
+
+    __slots__ = ("_handles", "_raw", "_type")
+
+    def __init__(self, value: ir.Value, handles: Handles) -> None:
+        self._raw: ir.Value | None = value
+        self._handles = handles
+        self._type = handles.type(value.type)
+
+    def __repr__(self) -> str:
+        return f"<Value {self.type}>"
+
+    def _unwrap(self) -> ir.Value:
+        if self._raw is None:
+            raise Error("a value was used after its op was replaced or its pass had ended")
+        return self._raw
+
+    @property
+    def type(self) -> str:
+        """The type as MLIR spells it."""
+        return self._type.text
+
+    @property
+    def is_static(self) -> bool:
+        """Whether this is a tensor with a known shape."""
+        return self._type.shape is not None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        if self._type.shape is None:
+            problem = "has a dynamic shape" if self.type.startswith("tensor") else "is no tensor"
+            raise Declined(f"{self.type} {problem}")
+        return self._type.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        if self._type.dtype is None:
+            raise Declined(f"the element type of {self.type} is not supported")
+        return self._type.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def owner(self) -> Op | None:
+        """The op that computes this value; None for an argument."""
+        op = raw.defining_op(self._unwrap())
+        return None if op is None else self._handles.op(op)
+
+    @property
+    def users(self) -> tuple[Op, ...]:
+        """The ops that read this value, each once."""
+        owners = (self._handles.op(use.owner.operation) for use in self._unwrap().uses)
+        return tuple(dict.fromkeys(owners))
+
+    def is_read_only_by(self, ops: Container[Op]) -> bool:
+        return all(self._handles.op(use.owner.operation) in ops for use in self._unwrap().uses)
+
+    @property
+    def constant(self) -> bool | int | float | None:
+        """The number that fills this value, if it is a constant or a broadcast of one."""
+        op = self.owner
+        while op is not None and op.name in _SAME_VALUES:
+            op = op.operands[0].owner
+        if op is None or op.name not in ("stablehlo.constant", "sdy.constant"):
+            return None
+        return values.splat(op._unwrap().attributes["value"])
+
+
+class _Type:
+    __slots__ = ("dtype", "shape", "text")
+
+    def __init__(self, type: ir.Type) -> None:
+        self.text = str(type)
+        is_tensor = isinstance(type, ir.RankedTensorType)
+        self.shape = tuple(type.shape) if is_tensor and type.has_static_shape else None
+        self.dtype = values.dtype_of(type.element_type) if is_tensor else None
+
+
+class Handles:
+    """Every handle into one module."""
+
+    def __init__(self, module: ir.Module) -> None:
+        self._module = module  # keeps the ops allocated
+        self._ops: dict[ir.Operation, Op] = {}
+        self._values: dict[ir.Value, Value] = {}
+        self._types: dict[ir.Type, _Type] = {}
+
+    def op(self, op: ir.Operation) -> Op:
+        handle = self._ops.get(op)
+        if handle is None:
+            handle = self._ops[op] = Op(op, self)
+        return handle
+
+    def value(self, value: ir.Value) -> Value:
+        handle = self._values.get(value)
+        if handle is None:
+            handle = self._values[value] = Value(value, self)
+        return handle
+
+    def type(self, type: ir.Type) -> _Type:
+        parsed = self._types.get(type)
+        if parsed is None:
+            parsed = self._types[type] = _Type(type)
+        return parsed
+
+    def unwrap(self, handle: Op | Value, kind: Any) -> Any:
+        """What is behind a handle that a pass gave us, which must be a `kind` of this module."""
+        if not isinstance(handle, kind):
+            raise Error(f"expected a hlopass.{kind.__name__}, got {type(handle).__name__}")
+        behind = handle._unwrap()
+        if handle._handles is not self:
+            raise Error(f"{handle!r} belongs to another module")
+        return behind
+
+    def forget(self, root: ir.Operation) -> None:
+        """Kills the handles of an op that is about to be freed, and of all inside it."""
+        for op in raw.walk(root):
+            held = [*op.results]
+            held += (arg for region in op.regions for block in region for arg in block.arguments)
+            for value in held:
+                if value_handle := self._values.pop(value, None):
+                    value_handle._raw = None
+            if handle := self._ops.pop(op, None):
+                handle._raw = None
+
+    def close(self) -> None:
+        for op in self._ops.values():
+            op._raw = None
+        for value in self._values.values():
+            value._raw = None
+        self._ops.clear()
+        self._values.clear()

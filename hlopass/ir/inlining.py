@@ -1,0 +1,100 @@
+"""The inliner. MLIR's own does nothing to `func.call` in jaxlib."""
+
+import collections
+import contextlib
+import graphlib
+from collections.abc import Callable, Sequence
+
+from jax.extend.mlir import ir
+
+from . import locations, raw
+
+# A function with several callers is copied into them up to this many ops. JAX's helpers
+# (`where`, `softplus`, `var`) are below it, and the module grows at most linearly.
+MAX_SHARED_OPS = 64
+
+Relocate = Callable[[ir.Location], ir.Location]
+
+
+def obstacle(call: ir.Operation, callee: ir.Operation | None) -> str | None:
+    """Why a call must stay a call, if it must. Frontend attributes are the caller's to judge."""
+    if callee is None or raw.body(callee) is None:
+        return "its callee has no body here"
+    inlineable = raw.frontend_attributes(call).get("inlineable")
+    if "no_inline" in callee.attributes or "no_inline" in call.attributes or inlineable:
+        return "it is marked as not to be inlined"
+    extra = set(call.attributes) - {"callee", raw.FRONTEND_ATTRIBUTES}
+    for name in ("arg_attrs", "res_attrs"):
+        for entries in callee.attributes.get(name) or ():
+            extra.update(entry.name for entry in entries if not entry.name.startswith("jax."))
+    return f"it carries {', '.join(sorted(extra))}" if extra else None
+
+
+def paste(
+    function: ir.Operation,
+    arguments: Sequence[ir.Value],
+    before: ir.Operation,
+    relocate: Relocate | None,
+) -> tuple[list[ir.Operation], list[ir.Value]]:
+    """Copies a function's body in front of an op. Returns the new ops and the returned values."""
+    copy = function.clone(ip=False).operation
+    block = copy.regions[0].blocks[0]
+    for parameter, argument in zip(block.arguments, arguments, strict=True):
+        parameter.replace_all_uses_with(argument)
+    if relocate is not None:
+        for op in raw.walk(copy)[1:]:
+            op.location = relocate(op.location)
+    *ops, terminator = raw.children(block)
+    for op in ops:
+        op.move_before(before)
+    results = list(terminator.operands)
+    terminator.erase()
+    return ops, results
+
+
+def inline(call: ir.Operation, callee: ir.Operation) -> list[ir.Operation]:
+    """Puts the callee's ops in the call's place. The call is left unused, for the caller."""
+    site = call.location
+    ops, results = paste(callee, list(call.operands), call, lambda at: locations.inlined(at, site))
+    for old, new in zip(call.results, results, strict=True):
+        old.replace_all_uses_with(new)
+    return ops
+
+
+def callees_first(module: ir.Module) -> list[str]:
+    """The module's functions, each after those it calls, less any that reach a recursion."""
+    calls = {
+        name: {raw.callee_name(call) for call in raw.walk(function, {"func.call"})}
+        for name, function in raw.symbols(module).items()
+    }
+    sorter = graphlib.TopologicalSorter(calls)
+    with contextlib.suppress(graphlib.CycleError):  # it still yields all that no cycle blocks
+        sorter.prepare()
+    order: list[str] = []
+    while ready := sorter.get_ready():
+        order += ready
+        sorter.done(*ready)
+    return order
+
+
+def expose(module: ir.Module, max_shared_ops: float = MAX_SHARED_OPS) -> bool:
+    """Inlines the plain calls of small functions and of those called once, so that rules can
+    match across them. Returns whether there were any."""
+    functions = raw.symbols(module)
+    uses = collections.Counter(map(raw.callee_name, raw.walk(module.operation, {"func.call"})))
+    sizes: dict[str, int] = {}
+    inlined = set()
+    for name in callees_first(module):
+        for call in raw.walk(functions[name], {"func.call"}):
+            target = raw.callee_name(call)
+            callee = functions[target]
+            if target not in sizes:
+                sizes[target] = len(raw.walk(callee))
+            if uses[target] > 1 and sizes[target] > max_shared_ops:
+                continue
+            if raw.FRONTEND_ATTRIBUTES not in call.attributes and not obstacle(call, callee):
+                inline(call, callee)
+                call.erase()
+                inlined.add(target)
+    raw.erase_unreferenced(module, inlined)
+    return bool(inlined)

@@ -1,0 +1,132 @@
+"""Small helpers on the bindings' own objects, which are not memory-safe.
+
+Only the handle that was erased is invalidated, so code at this level must not keep a second one.
+Passes see the checked handles of `handles.py` instead.
+"""
+
+import hashlib
+import io
+from collections.abc import Collection, Iterable, Iterator
+
+from jax.extend.mlir import ir, passmanager
+
+FRONTEND_ATTRIBUTES = "mhlo.frontend_attributes"
+
+
+def walk(root: ir.Operation, names: Collection[str] | None = None) -> list[ir.Operation]:
+    """`root` and the ops inside it, in program order; only those in `names`, if given."""
+    if not len(root.regions):
+        return [root] if names is None or root.name in names else []
+    found = []
+    advance = ir.WalkResult.ADVANCE
+
+    def visit(op: ir.Operation) -> ir.WalkResult:
+        if names is None or op.name in names:
+            found.append(op)
+        return advance
+
+    root.walk(visit, ir.WalkOrder.PRE_ORDER)
+    return found
+
+
+def children(block: ir.Block) -> list[ir.Operation]:
+    return [op.operation for op in block]
+
+
+def ancestors(op: ir.Operation) -> Iterator[ir.Operation]:
+    """`op`, then each op around it."""
+    current: ir.Operation | None = op
+    while current is not None:
+        yield current
+        current = current.parent
+
+
+def defining_op(value: ir.Value) -> ir.Operation | None:
+    owner = value.owner
+    return None if isinstance(owner, ir.Block) else owner.operation
+
+
+def is_unused(op: ir.Operation) -> bool:
+    return all(next(iter(result.uses), None) is None for result in op.results)
+
+
+def symbols(module: ir.Module) -> dict[str, ir.Operation]:
+    return {symbol_name(op): op for op in children(module.body) if "sym_name" in op.attributes}
+
+
+def symbol_name(op: ir.Operation) -> str:
+    return op.attributes["sym_name"].value
+
+
+def callee_name(call: ir.Operation) -> str:
+    return call.attributes["callee"].value
+
+
+def is_public(function: ir.Operation) -> bool:
+    visibility = function.attributes.get("sym_visibility")
+    return visibility is None or visibility.value == "public"
+
+
+def body(function: ir.Operation) -> ir.Block | None:
+    """The function's block; None for a declaration or a function with several blocks."""
+    blocks = function.regions[0].blocks
+    return blocks[0] if len(blocks) == 1 else None
+
+
+def frontend_attributes(op: ir.Operation) -> dict[str, ir.Attribute]:
+    found = op.attributes.get(FRONTEND_ATTRIBUTES)
+    return {entry.name: entry.attr for entry in found} if isinstance(found, ir.DictAttr) else {}
+
+
+def set_frontend_attributes(op: ir.Operation, entries: dict[str, ir.Attribute]) -> None:
+    if entries:
+        op.attributes[FRONTEND_ATTRIBUTES] = ir.DictAttr.get(entries)
+    elif FRONTEND_ATTRIBUTES in op.attributes:
+        del op.attributes[FRONTEND_ATTRIBUTES]
+
+
+def clone_module(module: ir.Module) -> ir.Module:
+    copy = ir.Module.create(module.operation.location)
+    for name, value in module.operation.attributes.items():
+        copy.operation.attributes[name] = value
+    for op in children(module.body):
+        op.clone(ir.InsertionPoint(copy.body))
+    return copy
+
+
+def restore_module(module: ir.Module, saved: ir.Module) -> None:
+    """Replaces the contents of `module` with those of `saved`, which is left empty."""
+    for op in children(module.body):
+        op.erase()
+    for op in children(saved.body):
+        module.body.append(op)
+
+
+def erase_unreferenced(module: ir.Module, candidates: Iterable[str]) -> None:
+    """Erases those of the named private functions that nothing refers to, and nothing else."""
+    doomed = set(candidates)
+    if not doomed:
+        return
+    # symbol-dce knows every kind of reference, but would also take the user's own unused
+    # functions. It spares public ones.
+    spared = {}
+    for name, op in symbols(module).items():
+        if name not in doomed and not is_public(op):
+            spared[name] = op.attributes["sym_visibility"]
+            del op.attributes["sym_visibility"]
+    manager = passmanager.PassManager.parse("builtin.module(symbol-dce)")
+    manager.enable_verifier(False)
+    manager.run(module.operation)
+    for name, op in symbols(module).items():
+        if name in spared:
+            op.attributes["sym_visibility"] = spared[name]
+
+
+def to_bytecode(module: ir.Module) -> bytes:
+    buffer = io.BytesIO()
+    module.operation.write_bytecode(buffer)
+    return buffer.getvalue()
+
+
+def fingerprint(module: ir.Module) -> bytes:
+    return hashlib.sha256(to_bytecode(module)).digest()

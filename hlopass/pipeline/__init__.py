@@ -1,0 +1,1 @@
+"""Passes, rules, and running them over a module."""

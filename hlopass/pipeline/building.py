@@ -1,0 +1,88 @@
+"""From what the user wrote as `pipeline=` to steps."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from jax.extend.mlir import ir
+
+from ..errors import UsageError, describe, suggestion
+from . import native, options, passes, syntax
+from .passes import Pass
+from .registry import Registry
+from .rules import Rule
+from .steps import CallableStep, PassStep, Step
+
+Element = str | Pass | type[Pass] | Rule | Callable[[ir.Module], None]
+PipelineSpec = Element | Sequence[Element]
+
+DEFAULT = "default"
+
+
+def build(spec: PipelineSpec, registry: Registry | None = None) -> tuple[Step, ...]:
+    registry = registry or Registry()
+    steps: list[Step] = []
+    for element in spec if isinstance(spec, list | tuple) else [spec]:
+        if isinstance(element, str):
+            for item in syntax.parse(element):
+                steps += _named(item, registry)
+        else:
+            steps.append(_step(element))
+    return tuple(steps)
+
+
+def is_pass_class(thing: Any) -> bool:
+    return isinstance(thing, type) and issubclass(thing, Pass)
+
+
+def options_of(thing: Any) -> list[options.Field]:
+    if is_pass_class(thing):
+        return options.fields(thing)
+    return options.fields(Pass) if isinstance(thing, Rule) else []
+
+
+def _named(item: syntax.Item, registry: Registry) -> list[Step]:
+    name = item.name.value
+    if name == DEFAULT:
+        return _default(registry, options.read(item, options.fields(Pass)))
+    if name in registry.names():
+        thing = registry.load(name)
+        given = options.read(item, options_of(thing))
+        try:
+            return [_step(thing, **given)]
+        except UsageError as error:
+            raise item.name.error(str(error)) from error
+    if step := native.find(item):
+        return [step]
+    hint = suggestion(name, [DEFAULT, *registry.names(), *native.SUMMARIES])
+    raise item.name.error(f"unknown pass '{name}'{hint}")
+
+
+def default_members(registered: Iterable[Any]) -> list[type[Pass]]:
+    members = [p for p in registered if is_pass_class(p) and p.default_position is not None]
+    return sorted(members, key=lambda member: (member.default_position, member.name))
+
+
+def _default(registry: Registry, given: dict[str, Any]) -> list[Step]:
+    members = default_members(registry.load_all().values())
+    return [PassStep(_instantiate(member, given), is_named=False) for member in members]
+
+
+def _step(thing: Any, /, **given: Any) -> Step:
+    if is_pass_class(thing):
+        thing = _instantiate(thing, given)
+    elif isinstance(thing, Rule):
+        thing = passes.from_rule(thing, **given)
+    if isinstance(thing, Pass):
+        return PassStep(thing)
+    if callable(thing):
+        return CallableStep(thing)
+    raise UsageError(
+        f"a pipeline holds strings, passes, rules and callables, not {type(thing).__name__}"
+    )
+
+
+def _instantiate(cls: type[Pass], given: dict[str, Any]) -> Pass:
+    try:
+        return cls(**given)
+    except Exception as error:
+        raise UsageError(f"cannot set up pass '{cls.name}': {describe(error)}") from error

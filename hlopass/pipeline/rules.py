@@ -1,0 +1,55 @@
+"""A rule: a function from one op to its replacement."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from ..errors import Error
+from ..ir.handles import Op, Value
+from . import numerics as levels
+
+if TYPE_CHECKING:
+    from .rewriter import Rewriter
+
+RuleFunction = Callable[[Op, "Rewriter"], Value | Sequence[Value]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Rule:
+    function: RuleFunction
+    roots: tuple[str, ...]
+    numerics: str
+
+    @property
+    def name(self) -> str:
+        return name_of(self.function)
+
+    @property
+    def summary(self) -> str:
+        return summary_of(self.function)
+
+
+def rule(*roots: str, numerics: str = levels.DEFAULT) -> Callable[[RuleFunction], Rule]:
+    """Makes a rule for ops with one of these names. `numerics` is the level that it needs.
+
+    The function returns the op's replacement, or declines with a reason. The first line of its
+    docstring, by convention `before -> after`, is what `explain` shows when it fires.
+    """
+    if not roots or not all(isinstance(root, str) for root in roots):
+        raise Error('a rule names the ops that it applies to, as in @rule("stablehlo.add")')
+    levels.check(numerics)
+    return lambda function: Rule(function, roots, numerics)
+
+
+def name_of(function: object) -> str:
+    """How a Python function is spelt in a pipeline: `my_pass` is `my-pass`."""
+    function = getattr(function, "func", function)  # a functools.partial
+    name = getattr(function, "__name__", type(function).__name__)
+    return name.strip("_").replace("_", "-")
+
+
+def summary_of(thing: object) -> str:
+    return inspect.cleandoc(thing.__doc__ or "").partition("\n")[0]

@@ -1,0 +1,106 @@
+"""The three things that a pipeline can hold: our passes, MLIR's, and plain callables."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Protocol
+
+from jax.extend.mlir import ir, passmanager
+
+from ..errors import Declined, Error
+from ..ir import inlining, raw
+from . import driver, rules
+from .passes import Pass
+from .remarks import Remark
+from .rewriter import Rewriter
+from .target import Target
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    changed: bool
+    remarks: tuple[Remark, ...] = ()
+
+
+class Step(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def is_named(self) -> bool:
+        """Whether the user asked for it, and so expects it to change something."""
+
+    def run(self, module: ir.Module, target: Target, numerics: str) -> Outcome: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class PassStep:
+    options: Pass
+    is_named: bool = True
+
+    @property
+    def name(self) -> str:
+        return self.options.name
+
+    def run(self, module: ir.Module, target: Target, numerics: str) -> Outcome:
+        if reason := self.options.unsupported(target):
+            return Outcome(False, (Remark("declined", self.name, reason),))
+        if not (self.is_named or self.options.is_default(target)):
+            return Outcome(False)
+
+        # Rules must see across calls; but if none fires, the module stays as it came.
+        original = None
+        present = {op.name for op in raw.walk(module.operation)} if self.options.rules else set()
+        if "func.call" in present and present & driver.roots(self.options.rules):
+            original = raw.clone_module(module)
+            inlining.expose(module)
+
+        rw = Rewriter(module, self.options, target, numerics)
+        try:
+            self.options.run(rw)
+        except Declined as reason:
+            rw.remark("declined", str(reason))
+        finally:
+            rw._close()
+        if original is not None and not rw._changed:
+            raw.restore_module(module, original)
+        return Outcome(rw._changed, tuple(rw._remarks))
+
+
+@dataclasses.dataclass(frozen=True)
+class NativeStep:
+    name: str
+    pipeline: str  # in MLIR's own syntax
+    is_named = True
+
+    def run(self, module: ir.Module, target: Target, numerics: str) -> Outcome:
+        manager = passmanager.PassManager.parse(self.pipeline)
+        manager.enable_verifier(False)  # the runner verifies after every kind of step
+        return _opaque(self.name, module, lambda: manager.run(module.operation))
+
+
+@dataclasses.dataclass(frozen=True)
+class CallableStep:
+    function: Callable[[ir.Module], object]
+    is_named = True
+
+    @property
+    def name(self) -> str:
+        return rules.name_of(self.function)
+
+    def run(self, module: ir.Module, target: Target, numerics: str) -> Outcome:
+        def call() -> None:
+            returned = self.function(module)
+            if isinstance(returned, ir.Module | str) and returned is not module:
+                raise Error("it returned a new module, but must change the one it is given")
+
+        return _opaque(self.name, module, call)
+
+
+def _opaque(name: str, module: ir.Module, run: Callable[[], object]) -> Outcome:
+    """Runs a step that does not tell what it did."""
+    before = raw.fingerprint(module)
+    run()
+    module.operation.verify()  # invalid IR is not safe to serialize
+    if raw.fingerprint(module) == before:
+        return Outcome(False)
+    return Outcome(True, (Remark("fired", name, "changed the module"),))

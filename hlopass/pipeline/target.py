@@ -1,0 +1,81 @@
+"""What a module is rewritten for."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import re
+from collections.abc import Sequence
+
+import jax
+
+from ..errors import Error, UsageError, suggestion
+from . import options, syntax
+
+ARCHITECTURES = ("sm_80", "sm_90", "sm_100", "sm_120")
+_PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
+_PINS = (options.Field("cores", int, None), options.Field("jax", str, None))
+
+
+def _cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def _version(text: str) -> tuple[int, ...] | None:
+    found = re.match(r"(\d+)\.(\d+)(?:\.(\d+))?", text)
+    return tuple(int(part or 0) for part in found.groups()) if found else None
+
+
+@dataclasses.dataclass(frozen=True)
+class Target:
+    """Platforms, GPU architecture, CPU cores and JAX version. The last two default to ours."""
+
+    platforms: tuple[str, ...] = ("cpu",)
+    architecture: str | None = None
+    cores: int = dataclasses.field(default_factory=_cores)
+    jax_version: tuple[int, ...] = _version(jax.__version__) or ()
+
+    @property
+    def platform(self) -> str | None:
+        """`cpu`, `cuda`, `rocm` or `tpu`; None for a module that serves several."""
+        return self.platforms[0] if len(self.platforms) == 1 else None
+
+    def __str__(self) -> str:
+        return self.architecture or "+".join(self.platforms)
+
+    @staticmethod
+    def parse(spelling: str | Target) -> Target:
+        """Reads `cpu`, `sm_90` and the like, with pins as in `cpu{cores=2 jax=0.12.1}`."""
+        if isinstance(spelling, Target):
+            return spelling
+        items = syntax.parse(spelling) if isinstance(spelling, str) else []
+        if len(items) != 1:
+            raise UsageError(f"expected one target, such as 'cpu' or 'sm_90'; got {spelling!r}")
+        (item,) = items
+        name = item.name.value
+        if name not in _PLATFORMS + ARCHITECTURES:
+            hint = suggestion(name, ARCHITECTURES if name == "gpu" else _PLATFORMS + ARCHITECTURES)
+            raise item.name.error(f"unknown target '{name}'{hint}")
+        target = Target(("cuda",), name) if name in ARCHITECTURES else Target((name,))
+
+        pins = options.read(item, _PINS)
+        cores = pins.get("cores", target.cores)
+        version = _version(pins["jax"]) if "jax" in pins else target.jax_version
+        if cores < 1 or version is None:
+            raise item.name.error("'cores' must be positive, and 'jax' a version such as 0.12.1")
+        return dataclasses.replace(target, cores=cores, jax_version=version)
+
+
+def for_platforms(
+    platforms: Sequence[str], asked: Target | None, architecture: str | None = None
+) -> Target:
+    """The target of a module that is bound to `platforms`, and perhaps to a device."""
+    found = Target(tuple(platforms), architecture)
+    if asked is None:
+        return found
+    clash = architecture and asked.architecture and architecture != asked.architecture
+    if asked.platforms != found.platforms or clash:
+        raise Error(f"the target is {asked}, but the program is lowered for {found}")
+    return dataclasses.replace(asked, architecture=asked.architecture or architecture)

@@ -1,0 +1,1 @@
+"""The built-in passes. They register through the same entry point as anyone else's."""

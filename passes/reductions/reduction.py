@@ -1,0 +1,124 @@
+"""A `stablehlo.reduce` that the rules understand, and the JAX that spells its parts."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from hlopass import Op, Rewriter, Value
+
+_HALF = (jnp.dtype("float16"), jnp.dtype("bfloat16"))
+_FUNCTIONS: dict[str, Callable[[Any, Any], jax.Array]] = {
+    "add": lax.add,
+    "multiply": lax.mul,
+    "maximum": lax.max,
+    "minimum": lax.min,
+    "and": lax.bitwise_and,
+    "or": lax.bitwise_or,
+    "xor": lax.bitwise_xor,
+}
+_LOGICAL = ("and", "or", "xor")
+
+
+@dataclasses.dataclass(frozen=True)
+class Combiner:
+    """An associative and commutative operation on one dtype."""
+
+    name: str
+    dtype: np.dtype
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.kind == "f" or self.dtype in _HALF
+
+    @property
+    def rounds(self) -> bool:
+        """Whether the order of the terms can change the result."""
+        return self.is_float and self.name in ("add", "multiply")
+
+    @property
+    def identity(self) -> Any:
+        if self.name in ("maximum", "minimum"):
+            limits = None if self.is_float else np.iinfo(self.dtype)
+            lowest, highest = (limits.min, limits.max) if limits else (-np.inf, np.inf)
+            return lowest if self.name == "maximum" else highest
+        if self.name == "and":
+            return (~np.zeros((), self.dtype)).item()
+        return 1 if self.name == "multiply" else 0
+
+    def widen(self, x: jax.Array) -> jax.Array:
+        """Partial results in 16 bits would round where the original did not."""
+        return x.astype(np.float32) if self.dtype in _HALF else x
+
+    def combine(self, a: jax.Array, b: jax.Array) -> jax.Array:
+        return _FUNCTIONS[self.name](a, b)
+
+    def reduce(self, x: jax.Array, axes: tuple[int, ...]) -> jax.Array:
+        """Leaves XLA free to hand the reduction to YNNPACK, except for a float min or max: on
+        JAX 0.10 and 0.11 that drops NaNs, and an exported module may run there."""
+        if self.is_float and not self.rounds:
+            return self.reduce_in_loop(x, axes)
+        return lax.reduce(x, np.array(self.identity, x.dtype), _FUNCTIONS[self.name], axes)
+
+    def reduce_in_loop(self, x: jax.Array, axes: tuple[int, ...]) -> jax.Array:
+        """Keeps YNNPACK off the reduction, so that XLA compiles it in one loop with its producer.
+
+        Rounding a float to its own precision changes nothing, but YNNPACK does not know the op.
+        """
+        if not self.is_float:
+            return self.reduce(x, axes)
+        info = jnp.finfo(x.dtype)
+
+        def step(a: jax.Array, b: jax.Array) -> jax.Array:
+            return lax.reduce_precision(self.combine(a, b), info.nexp, info.nmant)
+
+        return lax.reduce(x, np.array(self.identity, x.dtype), step, axes)
+
+
+@dataclasses.dataclass(frozen=True)
+class Reduction:
+    op: Op
+    operand: Value
+    axes: tuple[int, ...]
+    combiner: Combiner
+
+    @property
+    def is_full(self) -> bool:
+        return self.op.result.size == 1
+
+    def require_numerics(self, rw: Rewriter) -> None:
+        if self.combiner.rounds:
+            rw.require_numerics("rounding", "it reorders floating-point terms")
+
+
+def match(op: Op, rw: Rewriter) -> Reduction:
+    """Declines unless the op may be regrouped in any way."""
+    if len(op.results) != 1:
+        rw.decline("it reduces several arrays together, as argmax does")
+    operand, init = op.operands
+    if operand.size == 0:
+        rw.decline("its operand is empty")
+
+    *body, terminator = op.blocks[0]
+    name = body[0].name.removeprefix("stablehlo.") if len(body) == 1 else None
+    if (
+        name not in _FUNCTIONS
+        or set(body[0].operands) != set(op.arguments)
+        or terminator.operands != body[0].results
+    ):
+        rw.decline("its reducer is not a plain sum, product, min, max, and, or or xor")
+
+    dtype = operand.dtype
+    combiner = Combiner(name, dtype)
+    is_supported = combiner.is_float or dtype.kind in ("iub" if name in _LOGICAL else "iu")
+    if not is_supported or dtype.name.startswith("float8") or op.result.dtype != dtype:
+        rw.decline(f"a reduction by {name} of {dtype} is not supported")
+    # Any other initial value would enter each partial result once more.
+    if init.constant is None or np.array(init.constant).astype(dtype) != combiner.identity:
+        rw.decline(f"its initial value is not the identity of {name}")
+    rw.require_unsharded(op)
+    return Reduction(op, operand, tuple(sorted(op.attr("dimensions"))), combiner)

@@ -1,0 +1,106 @@
+"""A reduction over a short last axis, such as a point's coordinates, as elementwise ops."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from hlopass import Op, Rewriter, Value, rule
+from hlopass.ir.slicing import ELEMENTWISE, MAX_GRAPH_OPS, TRANSCENDENTAL, Cut, ProducerGraph
+
+from . import xla_cpu
+from .reduction import Combiner, Reduction, match
+
+# The producer is copied once per element, so beyond this not even `force` unrolls.
+_MAX_COPIES = 32
+_NEVER_MINUS_ZERO = ("stablehlo.abs", "stablehlo.exponential", "chlo.square")
+_REARRANGING = ("stablehlo.broadcast_in_dim", "stablehlo.reshape", "stablehlo.transpose")
+
+
+@rule("stablehlo.reduce", numerics="exact")
+def unroll_short_axis(op: Op, rw: Rewriter) -> Value:
+    """reduce(f(x), axis=-1) -> f(x[..., 0]) + f(x[..., 1]) + ..."""
+    reduction = match(op, rw)
+    shape = reduction.operand.shape
+    axis = max((axis for axis, n in enumerate(shape) if n > 1), default=None)
+    if axis is None or axis not in reduction.axes or shape[axis] > _MAX_COPIES:
+        rw.decline("it does not reduce a short last axis")
+
+    # A float min or max is often compared with its own operand, as in its gradient. Computed
+    # twice, the operand might round differently, and then nothing would be equal.
+    is_selection = reduction.combiner.is_float and not reduction.combiner.rounds
+    graph = ProducerGraph(
+        reduction.operand, op, lambda shared: not is_selection and shared.name not in TRANSCENDENTAL
+    )
+    rw.weigh(_objection, reduction, graph, axis)
+    reduction.require_numerics(rw)
+
+    terms = [graph.cut(rw, Cut(range(axis, axis + 1), i, ())) for i in range(shape[axis])]
+    rw.note(f"unrolls an axis of {shape[axis]}, so that the long axes vectorize")
+    return rw.emit(
+        _unrolled,
+        *terms,
+        combiner=reduction.combiner,
+        rest=tuple(other - (other > axis) for other in reduction.axes if other != axis),
+        signed_zeros=_may_be_minus_zero(reduction.operand),
+        once=_has_several_consumers(op.result),
+    )
+
+
+def _unrolled(
+    *terms: jax.Array, combiner: Combiner, rest: tuple[int, ...], signed_zeros: bool, once: bool
+) -> jax.Array:
+    *head, last = map(combiner.widen, terms)
+    total = functools.reduce(combiner.combine, head)
+    if rest:
+        total = combiner.reduce(combiner.combine(total, last), rest)
+    elif combiner.is_float and once:
+        # XLA would copy elementwise ops into each consumer, and the copies might round apart. It
+        # never copies a reduction, and one over a leading axis vectorizes.
+        is_head = lax.broadcasted_iota(jnp.int32, (2, *last.shape), 0) == 0
+        total = combiner.reduce_in_loop(jnp.where(is_head, total, last), (0,))
+    else:
+        total = combiner.combine(total, last)
+        if combiner.is_float and combiner.name == "add" and signed_zeros:
+            # The original starts from +0, so it never gives -0. XLA drops a zero that it can see.
+            total += lax.optimization_barrier(jnp.zeros((), total.dtype))
+    return total.astype(combiner.dtype)
+
+
+def _may_be_minus_zero(value: Value) -> bool:
+    op = value.owner
+    if op is None:
+        return True
+    is_square = op.name == "stablehlo.multiply" and len(set(op.operands)) == 1
+    return not is_square and op.name not in _NEVER_MINUS_ZERO
+
+
+def _has_several_consumers(value: Value) -> bool:
+    """Whether the elementwise work on a value ends in more than one place."""
+    seen: set[Op] = set()
+    ends: set[Value | Op] = set()
+    pending = [value]
+    while pending and len(ends) < 2:
+        current = pending.pop()
+        for user in current.users:
+            if user.name not in ELEMENTWISE and user.name not in _REARRANGING:
+                ends.add(user if user.name == "stablehlo.reduce" else current)
+            elif user not in seen:
+                seen.add(user)
+                pending.append(user.result)
+        if len(seen) > MAX_GRAPH_OPS:
+            return True
+    return len(ends) > 1
+
+
+def _objection(reduction: Reduction, graph: ProducerGraph, axis: int) -> str | None:
+    shape = reduction.operand.shape
+    if shape[axis] > xla_cpu.MAX_SHORT_AXIS:
+        return f"unrolling pays only on an axis of {xla_cpu.MAX_SHORT_AXIS} or fewer"
+    if not xla_cpu.goes_to_library(reduction):
+        return "XLA already compiles it into one loop"
+    long = [other for other in reduction.axes if shape[other] > 1]
+    if len(long) > 1 and not graph.is_split_by_broadcast(range(long[-2], axis + 1)):
+        return "XLA merges the short axis with the reduced one before it"
+    return None

@@ -1,0 +1,144 @@
+"""Grouping marked ops into regions, and outlining each.
+
+XLA puts only calls on streams, and only those that survive two inliners:
+
+    call @f(...) {mhlo.frontend_attributes = {_xla_stream_annotation = "1", inlineable = "false"}}
+    func.func private @f(...) attributes {no_inline}
+"""
+
+from collections.abc import Callable, Sequence
+
+from jax.extend.mlir import ir
+
+from hlopass import Op, Rewriter
+from hlopass.errors import Declined
+
+from . import marks
+
+# Other ops' regions, such as a reduction's, are scalar code inside one kernel.
+_CONTROL_FLOW = ("stablehlo.while", "stablehlo.case", "stablehlo.if", "sdy.manual_computation")
+# These launch nothing, so alone they make no region.
+_CONSTANTS = ("stablehlo.constant", "sdy.constant")
+_FREE = (*_CONSTANTS, "stablehlo.reshape", "sdy.sharding_constraint")
+
+
+def outline_marked_work(rw: Rewriter, has_streams: bool) -> None:
+    if not [op for op in rw.ops() if marks.stream_of(op) is not None]:
+        rw.decline("no work is marked for a stream")
+    _Outliner(rw, "" if has_streams else f" (which {rw.target} ignores)").run()
+
+
+class _Outliner:
+    def __init__(self, rw: Rewriter, caveat: str) -> None:
+        self.rw = rw
+        self.caveat = caveat
+        self.inside = marks.Inside(rw)
+        self.regions: set[Op] = set()
+
+    def run(self) -> None:
+        """Goes down from the entry points, and stops at whatever it puts on a stream."""
+        rw = self.rw
+        pending = [f for f in rw.ops("func.func") if f.attr("sym_visibility") in (None, "public")]
+        seen = set(pending)
+        while pending:
+            holder = pending.pop()
+            for index in range(len(holder.blocks)):
+                for op in self.assign(holder, index):
+                    below = rw.callee(op) if op.name == "func.call" else op
+                    if below not in seen and (below is not op or op.name in _CONTROL_FLOW):
+                        seen.add(below)
+                        pending.append(below)
+        # A bare mark does nothing, or on some versions splits its op off from a fusion.
+        for op in rw.ops():
+            if op not in self.regions and marks.stream_of(op) is not None:
+                marks.set_stream(rw, op, None)
+
+    def assign(self, holder: Op, index: int) -> list[Op]:
+        """Outlines the marked ops of one block. Returns the ops that stay on the main stream."""
+        rw = self.rw
+        pending = list(holder.blocks[index])
+        while pending:
+            pending += self.settle(pending.pop())
+
+        ops = holder.blocks[index][:-1]
+        groups = _group(ops, self.regions, rw.is_pure)
+        for ((stream, _), group), call in zip(
+            groups.items(), rw.outline(list(groups.values()), "on_stream"), strict=True
+        ):
+            marks.set_stream(rw, call, stream)
+            rw.set_frontend_attributes(call, inlineable="false")
+            self.keep(call, f"put {len(group)} op{'s' * (len(group) > 1)} on stream {stream}")
+        return [op for op in holder.blocks[index] if op not in self.regions]
+
+    def keep(self, call: Op, message: str) -> None:
+        self.rw.set_attribute(self.rw.callee(call), "no_inline", ir.UnitAttr.get())
+        self.rw.remark("fired", message + self.caveat, call.source)
+        self.regions.add(call)
+
+    def settle(self, op: Op) -> list[Op]:
+        """Leaves a mark on the op only if all of it can go on that stream, and otherwise hands
+        the mark down to its parts. Returns any ops that this adds to the block."""
+        rw, stream = self.rw, marks.stream_of(op)
+        if stream is None:
+            return []
+        has_others = self.inside.streams(op) != {stream}
+        if marks.is_region(op):
+            self.adopt(op, stream, has_others)
+        elif op.name in _CONSTANTS:
+            marks.set_stream(rw, op, None)
+        elif has_others or not rw.is_pure(op) or op.name == "sdy.manual_computation":
+            return self.split(op, stream)
+        return []
+
+    def adopt(self, call: Op, stream: int, has_others: bool) -> None:
+        """A call from `compute_on`, or from an earlier run of this pass."""
+        if has_others:
+            message = f"work inside a call on stream {stream} cannot go on another stream"
+            self.rw.remark("warning", message, call.source)
+        if self.rw.callee(call).attr("no_inline"):
+            self.rw.remark("declined", f"the call is on stream {stream} already", call.source)
+            self.regions.add(call)
+        else:
+            self.keep(call, f"guarded a call on stream {stream} against inlining")
+
+    def split(self, op: Op, stream: int) -> list[Op]:
+        rw = self.rw
+        reason = "it has side effects or communicates"
+        if op.name == "func.call":
+            try:
+                return rw.inline(op)  # its ops inherit the mark
+            except Declined as obstacle:
+                reason = f"not all of it can go there, and {obstacle}"
+        marks.set_stream(rw, op, None)
+        if op.name not in _CONTROL_FLOW:
+            rw.remark("warning", f"{op.name} stays off stream {stream}: {reason}", op.source)
+            return []
+        for inner in (inner for block in op.blocks for inner in block[:-1]):
+            if marks.stream_of(inner) is None:
+                marks.set_stream(rw, inner, stream)
+        return []
+
+
+def _group(
+    ops: Sequence[Op], finished: set[Op], is_pure: Callable[[Op], bool]
+) -> dict[tuple[int, int], list[Op]]:
+    """The ops to outline together, by stream and level.
+
+    The level goes up along every dependence that leaves a stream. So no path leads out of a group
+    and back into it, and the calls make no cycle.
+    """
+    groups: dict[tuple[int, int], list[Op]] = {}
+    placed: dict[Op | None, tuple[int | None, int]] = {}
+    last_effect = None
+    for op in ops:
+        stream = None if op in finished else marks.stream_of(op)
+        needs = [value.owner for inner in op.walk() for value in inner.operands]
+        if not is_pure(op):
+            needs.append(last_effect)
+            last_effect = op
+        earlier = [placed[need] for need in needs if need in placed]
+        level = max((at + (on not in (None, stream)) for on, at in earlier), default=0)
+        placed[op] = stream, level
+        if stream is not None:
+            groups.setdefault((stream, level), []).append(op)
+    return {key: g for key, g in groups.items() if any(op.name not in _FREE for op in g)}
