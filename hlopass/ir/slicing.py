@@ -44,6 +44,8 @@ BROADCAST = "stablehlo.broadcast_in_dim"
 # Bounds the work per rule, so that time stays linear in the module's size.
 MAX_GRAPH_OPS = 96
 
+Finish = Callable[[Value, Value], Value]
+
 
 @dataclasses.dataclass(frozen=True)
 class Cut:
@@ -96,8 +98,11 @@ class ProducerGraph:
         long = {axis for axis in axes if self.root.shape[axis] > 1}
         return any(set() < _varying(value) & long < long for value in self.inputs)
 
-    def cut(self, editor: Editor, cut: Cut) -> Value:
-        """Builds the ops that compute only this part of the root."""
+    def cut(self, editor: Editor, cut: Cut, finish: Finish = lambda whole, part: part) -> Value:
+        """Builds the ops that compute only this part of the root.
+
+        `finish(whole, part)` may wrap the part of each op's result and each broadcast's operand.
+        """
         done: dict[Value, Value] = {}
 
         def part(value: Value) -> Value:
@@ -105,9 +110,10 @@ class ProducerGraph:
                 op = value.owner
                 if op is not None and op in self.ops:
                     operands = [part(v) if v.ndim else v for v in op.operands]
-                    done[value] = editor.clone(op, operands, cut.applied_to(value.shape))
+                    copy = editor.clone(op, operands, cut.applied_to(value.shape))
+                    done[value] = finish(value, copy)
                 elif op is not None and op.name == BROADCAST:
-                    done[value] = _cut_broadcast(editor, op, cut)
+                    done[value] = _cut_broadcast(editor, op, cut, finish)
                 else:
                     done[value] = _cut_stored(editor, value, cut)
             return done[value]
@@ -133,7 +139,7 @@ def _varying(value: Value) -> set[int]:
     return {axis for axis, n in zip(op.attr("broadcast_dimensions"), sizes, strict=True) if n > 1}
 
 
-def _cut_broadcast(editor: Editor, op: Op, cut: Cut) -> Value:
+def _cut_broadcast(editor: Editor, op: Op, cut: Cut, finish: Finish) -> Value:
     (source,), shape = op.operands, op.result.shape
     dims = op.attr("broadcast_dimensions")
     varying = _varying(op.result).intersection(cut.axes)
@@ -149,7 +155,7 @@ def _cut_broadcast(editor: Editor, op: Op, cut: Cut) -> Value:
     shift = len(cut.shape) - len(cut.axes)
     return editor.clone(
         op,
-        [_cut_stored(editor, source, inner)],
+        [finish(source, _cut_stored(editor, source, inner))],
         cut.applied_to(shape),
         broadcast_dimensions=(*before, *middle, *(axis + shift for axis in after)),
     )

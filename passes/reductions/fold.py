@@ -10,13 +10,11 @@ from hlopass import Op, Rewriter, Target, Value, rule
 from hlopass.ir.slicing import TRANSCENDENTAL, Cut, ProducerGraph
 
 from . import xla_cpu
-from .reduction import Combiner, Reduction, match
+from .reduction import Combiner, Reduction, match, opaque
 
-# The first stage combines `depth` vectors of `lanes` neighbouring elements. Cheap producers run
-# fastest 8 deep (32 deep thrashes the cache at 0.3x), and costlier ones 16 deep. Where the point
-# is memory, or arithmetic hides the loads, 32 deep leaves the fewest partial results.
-_CHEAP, _COSTLY, _DEEPEST = 8, 16, xla_cpu.MAX_FUSED_AXIS
+# The first stage combines `depth` vectors of `lanes` neighbouring elements, about this many in all.
 _BLOCK = 256
+_VECTOR = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +22,7 @@ class _Site:
     reduction: Reduction
     graph: ProducerGraph
     axes: range  # adjacent reduced axes, folded as one
+    target: Target
 
     @property
     def length(self) -> int:
@@ -38,12 +37,15 @@ class _Site:
         return any(op.name in TRANSCENDENTAL for op in self.graph.ops)
 
     @property
+    def is_scalar_code(self) -> bool:
+        """Whether XLA calls the C library once per element, which outweighs all else."""
+        return any(xla_cpu.is_scalar_call(op, self.target) for op in self.graph.ops)
+
+    @property
     def is_for_memory(self) -> bool:
-        """Whether the producer's arithmetic so dominates that the fold is free at any size."""
-        if any(op.name in xla_cpu.TRIGONOMETRIC for op in self.graph.ops):
-            return self.reduction.is_full
+        """Whether arithmetic so dominates that the fold is free, and worth it for the buffer."""
         is_small = self.reduction.operand.size < xla_cpu.MIN_LIBRARY_SIZE
-        return is_small and self.is_costly and self.reduction.is_full
+        return self.reduction.is_full and (self.is_scalar_code or (is_small and self.is_costly))
 
 
 @rule("stablehlo.reduce", numerics="exact")
@@ -51,24 +53,37 @@ def fold(op: Op, rw: Rewriter) -> Value:
     """reduce(f(x)) -> reduce(reduce(f(x.reshape(-1, depth, lanes)), axis=1))"""
     reduction = match(op, rw)
     graph = ProducerGraph(reduction.operand, op)
-    site = max(_sites(reduction, graph), key=_preference, default=None)
+    site = max(_sites(reduction, graph, rw.target), key=_preference, default=None)
     if site is None or site.length <= xla_cpu.MAX_FUSED_AXIS:
         rw.decline(f"no reduced axis is longer than {xla_cpu.MAX_FUSED_AXIS}")
-    rw.weigh(_objection, site, rw.target)
+    rw.weigh(_objection, site)
     reduction.require_numerics(rw)
+
+    def fusible(whole: Value, part: Value) -> Value:
+        """XLA stores whatever lies upstream of an expensive op with several users. With a free op
+        in between, the expensive one has a single user."""
+        producer = whole.owner
+        is_expensive = producer in graph.ops and producer.name in xla_cpu.EXPENSIVE
+        is_wide_float = whole.dtype.kind == "f" and whole.dtype.itemsize >= 4
+        if reduction.combiner.rounds and is_expensive and is_wide_float and len(whole.users) > 1:
+            return rw.emit(opaque, part)
+        return part
 
     # A remainder is cut from the inputs. Padding them instead defeats vectorization.
     blocks = _blocks(site)
     covered = math.prod(blocks)
-    parts = [graph.cut(rw, Cut(site.axes, 0, blocks))]
-    if covered < site.length:
-        parts.append(graph.cut(rw, Cut(site.axes, covered, (1, site.length - covered, 1))))
+    cuts = [Cut(site.axes, 0, blocks), Cut(site.axes, covered, (1, site.length - covered, 1))]
+    parts = [graph.cut(rw, cut, fusible) for cut in cuts if math.prod(cut.shape)]
 
     first, shift = site.axes.start, len(blocks) - len(site.axes)
     others = [axis for axis in reduction.axes if axis not in site.axes]
     axes = (first, first + 1, first + 2, *(a + shift * (a > first) for a in others))
     rw.note(f"reduces {site.length} elements {blocks[1]} at a time, fused with their producer")
-    return rw.emit(_in_stages, *parts, combiner=reduction.combiner, inner=first + 1, axes=axes)
+    wants_threads = site.is_scalar_code and reduction.operand.size >= xla_cpu.MIN_THREADED_SIZE
+    ballast = xla_cpu.THREADING_BALLAST if wants_threads and rw.target.cores > 1 else 0
+    return rw.emit(
+        _in_stages, *parts, combiner=reduction.combiner, inner=first + 1, axes=axes, ballast=ballast
+    )
 
 
 def _in_stages(
@@ -78,17 +93,20 @@ def _in_stages(
     combiner: Combiner,
     inner: int,
     axes: tuple[int, ...],
+    ballast: int,
 ) -> jax.Array:
-    partials = combiner.reduce_in_loop(combiner.widen(body), (inner,))
-    partials = lax.optimization_barrier(partials)  # or XLA merges the stages again
+    partials = combiner.reduce_in_loop(combiner.widen(body), (inner,), ballast)
+    if not combiner.rounds:  # the stages have the same reducer, so XLA would merge them again
+        partials = lax.optimization_barrier(partials)
     rest = tuple(sorted(axis - (axis > inner) for axis in axes if axis != inner))
     total = combiner.reduce(partials, rest)
     if tail is not None:
-        total = combiner.combine(total, combiner.reduce(combiner.widen(tail), tuple(sorted(axes))))
+        reduce = combiner.reduce_in_loop if tail.size < _BLOCK else combiner.reduce
+        total = combiner.combine(total, reduce(combiner.widen(tail), tuple(sorted(axes))))
     return total.astype(combiner.dtype)
 
 
-def _sites(reduction: Reduction, graph: ProducerGraph) -> list[_Site]:
+def _sites(reduction: Reduction, graph: ProducerGraph, target: Target) -> list[_Site]:
     """The reduced axes, with neighbours merged where every input can be reshaped to match."""
     runs: list[range] = []
     for axis in reduction.axes:
@@ -97,29 +115,42 @@ def _sites(reduction: Reduction, graph: ProducerGraph) -> list[_Site]:
             runs[-1] = merged
         else:
             runs.append(range(axis, axis + 1))
-    return [_Site(reduction, graph, axes) for axes in runs]
+    return [_Site(reduction, graph, axes, target) for axes in runs]
 
 
 def _preference(site: _Site) -> tuple[int, int]:
-    """Long enough to fill a block, and then as contiguous as possible."""
-    return min(site.length, _BLOCK), site.axes.start
+    """Long enough to fill a block, and then outermost, so that whole rows are the vectors."""
+    return min(site.length, _BLOCK), -site.axes.start
+
+
+def _depth(site: _Site) -> int:
+    """A count runs fastest 32 deep. Larger producers run out of registers and cache ways there,
+    at 0.3x. Where the point is memory, 32 leaves the fewest partial results."""
+    size = len(site.graph.ops)
+    is_count = size <= 3 and not site.reduction.combiner.is_float and site.stride == 1
+    if site.is_for_memory or is_count:
+        return xla_cpu.MAX_FUSED_AXIS
+    return 16 if site.is_costly or (site.stride > 1 and size <= 12) else 8
 
 
 def _blocks(site: _Site) -> tuple[int, int, int]:
     """The shape, (count, depth, lanes), of the part that the first stage covers."""
-    is_strided = site.stride >= _BLOCK // _CHEAP
-    depth = _DEEPEST if site.is_for_memory else _COSTLY if site.is_costly or is_strided else _CHEAP
-    lanes = min(max(1, _BLOCK // depth // site.stride), site.length // depth)
-    if site.length * site.stride < xla_cpu.MIN_LIBRARY_SIZE and site.is_for_memory:
-        lanes = site.length // depth  # one block, so that the tail is short enough to fuse too
-    return site.length // (depth * lanes), depth, lanes
+    length, depth = site.length, _depth(site)
+    if site.is_for_memory and length * site.stride < xla_cpu.MIN_FOLD_SIZE:
+        return 1, depth, length // depth  # one block, so that the tail is short enough to fuse
+    lanes = max(1, min(_BLOCK // depth // site.stride, length // depth))
+    widths = (lanes, *range(lanes + _VECTOR, 2 * lanes + 1, _VECTOR))
+    choices = [(d, width) for d in range(depth, depth * 5 // 8 - 1, -1) for width in widths]
+    # The first that leaves no tail, which would be a second copy of the producer.
+    depth, lanes = next((c for c in choices if length % math.prod(c) == 0), choices[0])
+    return length // (depth * lanes), depth, lanes
 
 
-def _objection(site: _Site, target: Target) -> str | None:
+def _objection(site: _Site) -> str | None:
     reduction, graph = site.reduction, site.graph
     if not graph.ops:
         return "its operand is stored anyway, so there is no producer to fuse"
-    stored = xla_cpu.stored_ops(reduction, graph, target)
+    stored = xla_cpu.stored_ops(reduction, graph, site.target)
     if not stored:
         return "XLA already fuses it with its producer"
     if any(op.name in TRANSCENDENTAL and op not in stored for op in graph.ops):
@@ -128,8 +159,11 @@ def _objection(site: _Site, target: Target) -> str | None:
         return None
     if reduction.operand.size < xla_cpu.MIN_FOLD_SIZE:
         return f"folding pays only from {xla_cpu.MIN_FOLD_SIZE} elements"
-    if site.length * site.stride < xla_cpu.MIN_FOLD_ROW:
-        return f"folding pays only on rows of {xla_cpu.MIN_FOLD_ROW} elements or more"
-    if site.is_costly and site.stride == 1 and not reduction.is_full:
-        return "folding rows slows a producer with transcendental functions"
+    if site.length < xla_cpu.MIN_FOLD_AXIS:
+        return f"folding pays only on an axis of {xla_cpu.MIN_FOLD_AXIS} or more"
+    if site.stride == 1 and not reduction.is_full:
+        if site.length < xla_cpu.MIN_FOLD_ROW:
+            return f"folding pays only on rows of {xla_cpu.MIN_FOLD_ROW} elements or more"
+        if site.is_costly or reduction.combiner.is_selection:
+            return "folding rows does not pay for a float min or max, or a costly producer"
     return None

@@ -38,7 +38,12 @@ class Combiner:
     @property
     def rounds(self) -> bool:
         """Whether the order of the terms can change the result."""
-        return self.is_float and self.name in ("add", "multiply")
+        return self.is_float and self.name == "add"
+
+    @property
+    def is_selection(self) -> bool:
+        """Whether it is a float min or max."""
+        return self.is_float and not self.rounds
 
     @property
     def identity(self) -> Any:
@@ -60,23 +65,31 @@ class Combiner:
     def reduce(self, x: jax.Array, axes: tuple[int, ...]) -> jax.Array:
         """Leaves XLA free to hand the reduction to YNNPACK, except for a float min or max: on
         JAX 0.10 and 0.11 that drops NaNs, and an exported module may run there."""
-        if self.is_float and not self.rounds:
+        if self.is_selection:
             return self.reduce_in_loop(x, axes)
         return lax.reduce(x, np.array(self.identity, x.dtype), _FUNCTIONS[self.name], axes)
 
-    def reduce_in_loop(self, x: jax.Array, axes: tuple[int, ...]) -> jax.Array:
-        """Keeps YNNPACK off the reduction, so that XLA compiles it in one loop with its producer.
+    def reduce_in_loop(self, x: jax.Array, axes: tuple[int, ...], ballast: int = 0) -> jax.Array:
+        """Keeps YNNPACK off the reduction, so that XLA compiles one loop with its producer.
 
-        Rounding a float to its own precision changes nothing, but YNNPACK does not know the op.
+        `ballast` is a number of further free ops, for XLA's cost model to count.
         """
         if not self.is_float:
             return self.reduce(x, axes)
-        info = jnp.finfo(x.dtype)
 
         def step(a: jax.Array, b: jax.Array) -> jax.Array:
-            return lax.reduce_precision(self.combine(a, b), info.nexp, info.nmant)
+            result = self.combine(a, b)
+            for _ in range(1 + ballast):
+                result = opaque(result)
+            return result
 
         return lax.reduce(x, np.array(self.identity, x.dtype), step, axes)
+
+
+def opaque(x: jax.Array) -> jax.Array:
+    """Rounds a float to its own precision: a free identity that XLA's passes do not see through."""
+    info = jnp.finfo(x.dtype)
+    return lax.reduce_precision(x, info.nexp, info.nmant)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,8 +104,10 @@ class Reduction:
         return self.op.result.size == 1
 
     def require_numerics(self, rw: Rewriter) -> None:
-        if self.combiner.rounds:
-            rw.require_numerics("rounding", "it reorders floating-point terms")
+        """Even a float min or max needs `rounding`: its producer may move between YNNPACK and
+        XLA's own code, whose `exp` and the like differ in the last bit."""
+        if self.combiner.is_float:
+            rw.require_numerics("rounding", "it regroups floating-point work")
 
 
 def match(op: Op, rw: Rewriter) -> Reduction:
@@ -117,6 +132,8 @@ def match(op: Op, rw: Rewriter) -> Reduction:
     is_supported = combiner.is_float or dtype.kind in ("iub" if name in _LOGICAL else "iu")
     if not is_supported or dtype.name.startswith("float8") or op.result.dtype != dtype:
         rw.decline(f"a reduction by {name} of {dtype} is not supported")
+    if combiner.is_float and name == "multiply":
+        rw.decline("regrouping a long product of floats can more than double its error")
     # Any other initial value would enter each partial result once more.
     if init.constant is None or np.array(init.constant).astype(dtype) != combiner.identity:
         rw.decline(f"its initial value is not the identity of {name}")

@@ -14,6 +14,9 @@ from .reduction import Combiner, Reduction, match
 
 # The producer is copied once per element, so beyond this not even `force` unrolls.
 _MAX_COPIES = 32
+# Packing doubled the speed of 2,048 points against 2,048, but lost at 100,000 against 8 and at
+# 30 against 30.
+_MIN_REUSE, _MIN_PACKED_SIZE = 32, 1 << 18
 _NEVER_MINUS_ZERO = ("stablehlo.abs", "stablehlo.exponential", "chlo.square")
 _REARRANGING = ("stablehlo.broadcast_in_dim", "stablehlo.reshape", "stablehlo.transpose")
 
@@ -29,14 +32,21 @@ def unroll_short_axis(op: Op, rw: Rewriter) -> Value:
 
     # A float min or max is often compared with its own operand, as in its gradient. Computed
     # twice, the operand might round differently, and then nothing would be equal.
-    is_selection = reduction.combiner.is_float and not reduction.combiner.rounds
+    is_selection = reduction.combiner.is_selection
     graph = ProducerGraph(
         reduction.operand, op, lambda shared: not is_selection and shared.name not in TRANSCENDENTAL
     )
     rw.weigh(_objection, reduction, graph, axis)
     reduction.require_numerics(rw)
 
-    terms = [graph.cut(rw, Cut(range(axis, axis + 1), i, ())) for i in range(shape[axis])]
+    def packed(whole: Value, part: Value) -> Value:
+        """A strided column that is read over and over is worth copying out first."""
+        is_column = 1 < part.size < whole.size
+        is_reused = reduction.operand.size >= max(_MIN_REUSE * whole.size, _MIN_PACKED_SIZE)
+        return rw.emit(lax.optimization_barrier, part) if is_column and is_reused else part
+
+    cuts = [Cut(range(axis, axis + 1), index, ()) for index in range(shape[axis])]
+    terms = [graph.cut(rw, cut, packed) for cut in cuts]
     rw.note(f"unrolls an axis of {shape[axis]}, so that the long axes vectorize")
     return rw.emit(
         _unrolled,

@@ -5,7 +5,7 @@ never what is correct. `tests/passes/test_xla_quirks.py` fails when a quirk goes
 """
 
 from hlopass import Op, Target, Value
-from hlopass.ir.slicing import ProducerGraph
+from hlopass.ir.slicing import TRANSCENDENTAL, ProducerGraph
 
 from .reduction import Reduction
 
@@ -18,15 +18,23 @@ MIN_LIBRARY_SIZE = 4096
 # Below this, a stored producer stays in cache and the fold's extra loops cost more than they
 # save: 0.4-0.6x at 20,000 elements, 1.4x at 131,072.
 MIN_FOLD_SIZE = 1 << 17
-# Folding rows of 48 or 100 elements ran at 0.4-1.0x, and rows of 2,048 at 1.7x or more.
-MIN_FOLD_ROW = 256
+# Folding 40 rows into one ran at 0.8x. Along the rows, 48 to 500 elements ran at 0.4-1.1x, and
+# 2,048 at 1.7x or more.
+MIN_FOLD_AXIS = 64
+MIN_FOLD_ROW = 768
 # Unrolling 8 elements of an all-pairs distance gave 1.4-6x, and 16 as little as 0.36x.
 MAX_SHORT_AXIS = 8
+# XLA gives a loop threads by the bytes it moves, unless it counts more ops than bytes. A fold
+# halves the bytes, so `sum(cos(x))` lost a thread at 70,000 elements and ran at 0.75x. With four
+# free ops in the reducer it ran at 1.2-1.7x from 50,000 elements, but at 0.6x at 5,000.
+MIN_THREADED_SIZE = 1 << 15
+THREADING_BALLAST = 4
 
-TRIGONOMETRIC = frozenset(("stablehlo.cosine", "stablehlo.sine", "stablehlo.tan"))
-_LIBRARY_HAS_TRIGONOMETRY = (0, 11)
+# XLA does not compute these twice.
+EXPENSIVE = TRANSCENDENTAL | {f"stablehlo.{n}" for n in ("divide", "remainder", "rsqrt", "sqrt")}
+_TRIGONOMETRIC = frozenset(("stablehlo.cosine", "stablehlo.sine", "stablehlo.tan"))
 _LIBRARY_DTYPES = ("float32", "float64", "bfloat16")
-_LIBRARY_OPS = {"chlo.erf", "chlo.square"} | {
+_LIBRARY_OPS = {"chlo.erf", "chlo.square", *_TRIGONOMETRIC} | {
     "stablehlo." + name
     for name in (
         *("abs", "add", "ceil", "convert", "divide", "exponential", "exponential_minus_one"),
@@ -37,9 +45,12 @@ _LIBRARY_OPS = {"chlo.erf", "chlo.square"} | {
 
 
 def goes_to_library(reduction: Reduction) -> bool:
-    combiner = reduction.combiner
-    is_large = reduction.operand.size >= MIN_LIBRARY_SIZE
-    return is_large and combiner.is_float and combiner.name != "multiply"
+    return reduction.combiner.is_float and reduction.operand.size >= MIN_LIBRARY_SIZE
+
+
+def is_scalar_call(op: Op, target: Target) -> bool:
+    """Before JAX 0.11, neither XLA nor YNNPACK has vector code for trigonometry."""
+    return op.name in _TRIGONOMETRIC and target.jax_version < (0, 11)
 
 
 def stored_ops(reduction: Reduction, graph: ProducerGraph, target: Target) -> set[Op]:
@@ -57,8 +68,7 @@ def stored_ops(reduction: Reduction, graph: ProducerGraph, target: Target) -> se
 
 
 def _is_in_library(op: Op, target: Target) -> bool:
-    has_trigonometry = target.jax_version >= _LIBRARY_HAS_TRIGONOMETRY
-    is_known = op.name in _LIBRARY_OPS or (has_trigonometry and op.name in TRIGONOMETRIC)
+    is_known = op.name in _LIBRARY_OPS and not is_scalar_call(op, target)
     return is_known and all(map(_has_library_dtype, (*op.operands, op.result)))
 
 
