@@ -97,9 +97,10 @@ class Editor:
             self._maybe_unreferenced |= added.keys() - self._symbols.keys()
             self._symbols.update(added)
             main = self._symbols[name]
-        location = anchor.location
-        ops, results = inlining.paste(main, arguments, anchor, lambda _: location)
-        self._adopt(ops, inherit=raw.frontend_attributes(anchor))
+        before = self._raw(anchor)
+        location = before.location
+        ops, results = inlining.paste(main, arguments, before, lambda _: location)
+        self._adopt(ops, inherit=raw.frontend_attributes(before))
         return tree.unflatten(map(self._handles.value, results))
 
     def create(
@@ -110,7 +111,7 @@ class Editor:
         attributes: Mapping[str, Any] | None = None,
     ) -> Op:
         """One op without regions. Each of `results` has a `shape` and a `dtype`."""
-        anchor = self._anchor()
+        anchor = self._raw(self._anchor())
         types = [values.tensor_type(result.shape, result.dtype) for result in results]
         op = self._create(name, operands, types, attributes or {}, anchor.location)
         return self._adopt([op], inherit=raw.frontend_attributes(anchor))[0]
@@ -147,6 +148,7 @@ class Editor:
             raise Declined(reason)
         if callee in raw.ancestors(original):
             raise Declined("it is recursive")
+        self._handles.touch(self._surroundings(call))
         ops = inlining.inline(original, callee)
         _inherit(ops, raw.frontend_attributes(original))
         self._erase(call)
@@ -167,8 +169,11 @@ class Editor:
             raise Error("only ops inside a function can be outlined, and at least one at a time")
         calls = []
         for group in outlining.gather(members, self._effects.is_pure):
-            feeders = [op for member in group for op in self._feeders(member)]
+            moved = [inner for member in group for inner in self._handles.op(member).walk()]
+            feeders = [op for member in group for op in self._feeders(self._handles.op(member))]
+            affected = [*moved, *(other for op in moved for other in self._surroundings(op))]
             function, call = outlining.extract(self._module, group, self._fresh_name(name))
+            self._handles.touch(affected)
             self._symbols[raw.symbol_name(function)] = function
             calls.append((self._handles.op(call), feeders))
         self._changed = True
@@ -215,7 +220,7 @@ class Editor:
         given: Sequence[Any] = (
             replacement if isinstance(replacement, tuple | list) else [replacement]
         )
-        new = [self._visible(value, old) for value in given]
+        new = [self._visible(value, op) for value in given]
         if op.parent is None or old.has_trait(ir.IsTerminatorTrait):
             raise Error(f"a {op.name} cannot be replaced")
         if [value.type for value in new] != [result.type for result in old.results]:
@@ -226,9 +231,10 @@ class Editor:
         if not read.isdisjoint(op.results):
             raise Error(f"the replacement is computed from the {op.name} that it replaces")
 
+        self._handles.touch([*given, *self._surroundings(op)])
         for result, value in zip(old.results, self._keep_sharding(old, new), strict=True):
             result.replace_all_uses_with(value)
-        feeders = self._feeders(old)
+        feeders = self._feeders(op)
         self._erase(op)
         self._erase_dead(feeders)
         self._changed = True
@@ -250,10 +256,19 @@ class Editor:
             last.attributes[key] = value
         return list(last.results)
 
-    def _feeders(self, root: ir.Operation) -> list[Op]:
+    def _feeders(self, root: Op) -> list[Op]:
         """The ops whose results `root`, or an op inside it, reads."""
-        owners = (raw.defining_op(value) for op in raw.walk(root) for value in op.operands)
-        return [self._handles.op(owner) for owner in owners if owner is not None]
+        owners = (value.owner for op in root.walk() for value in op.operands)
+        return [owner for owner in owners if owner is not None]
+
+    def _surroundings(self, op: Op) -> list[Op | Value]:
+        """What changes when an op is taken from its place: its users, operands and holders."""
+        found: list[Op | Value] = [*op.operands, *(u for value in op.results for u in value.users)]
+        holder = op.parent
+        while holder is not None:
+            found.append(holder)
+            holder = holder.parent
+        return found
 
     def _erase_dead(self, pending: list[Op], spared: Container[Op] = ()) -> None:
         while pending:
@@ -261,7 +276,7 @@ class Editor:
             if op.is_alive and op not in spared:
                 candidate = self._raw(op)
                 if raw.is_unused(candidate) and self._effects.is_pure(candidate):
-                    pending += self._feeders(candidate)
+                    pending += self._feeders(op)
                     self._erase(op)
 
     def _erase(self, op: Op) -> None:
@@ -269,6 +284,7 @@ class Editor:
         assert raw.is_unused(doomed), "erasing an op that has uses corrupts memory"
         if op.name == "func.call":
             self._maybe_unreferenced.add(raw.callee_name(doomed))
+        self._handles.touch(value for inner in op.walk() for value in inner.operands)
         self._handles.forget(doomed)
         doomed.erase()
 
@@ -281,17 +297,20 @@ class Editor:
             raise Error(f"expected a func.call, got a {op.name}")
         return call
 
-    def _anchor(self) -> ir.Operation:
+    def _anchor(self) -> Op:
         if self._site is None:
             raise Error("ops can be built only in a rule, or inside `with rw.at(op):`")
-        return self._raw(self._site.anchor)
+        return self._site.anchor
 
-    def _visible(self, value: Value, user: ir.Operation) -> ir.Value:
+    def _visible(self, value: Value, user: Op) -> ir.Value:
         """A value from another region would dangle once that region is erased."""
         found = self._handles.unwrap(value, Value)
-        owner = found.owner
-        block = owner if isinstance(owner, ir.Block) else owner.operation.block
-        if not any(op.parent is not None and op.block == block for op in raw.ancestors(user)):
+        owner = value.owner
+        block = found.owner if owner is None else owner._locate()[0]
+        holder: Op | None = user
+        while holder is not None and holder._locate()[0] != block:
+            holder = holder.parent
+        if holder is None:
             raise Error(f"{value!r} is defined in a region that the {user.name} cannot see")
         return found
 
@@ -312,7 +331,7 @@ class Editor:
             operands=[self._visible(operand, anchor) for operand in operands],
             attributes={key: values.to_attribute(value) for key, value in attributes.items()},
             loc=location,
-            ip=ir.InsertionPoint(anchor),
+            ip=ir.InsertionPoint(self._raw(anchor)),
         ).operation
 
     def _adopt(self, ops: list[ir.Operation], inherit: dict[str, ir.Attribute]) -> list[Op]:
@@ -327,9 +346,9 @@ class Editor:
         function: Callable[..., Any],
         operands: Sequence[Value],
         static: dict[str, Any],
-        anchor: ir.Operation,
+        anchor: Op,
     ) -> tuple[ir.Module, Any]:
-        around = [*operands, *map(self._handles.value, anchor.results)]
+        around = [*operands, *anchor.results]
         x64 = any("64>" in value.type for value in around)
         # The repr tells apart settings that compare equal: 0.0 and -0.0, 1 and True.
         key: Any = (function, *(v.type for v in operands), *static.items(), repr(static), x64)

@@ -2,12 +2,15 @@
 
 There is one handle per op and per value, so they compare by identity. The editor marks a handle
 dead before it frees what is behind it, and all of them when the pass ends.
+
+Only two things about a live handle change: what an op reads and holds, and who uses a value. Reads
+of either are logged and changes are stamped, so the driver can tell whose view is out of date.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Container
+from collections.abc import Container, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -22,11 +25,16 @@ _SAME_VALUES = ("stablehlo.broadcast_in_dim", "stablehlo.reshape")
 class Op:
     """An operation. It is valid until it is replaced, or the pass that obtained it ends."""
 
-    __slots__ = ("_handles", "_raw", "name")
+    __slots__ = ("_handles", "_operands", "_place", "_raw", "_results", "_source", "_stamp", "name")
 
     def __init__(self, op: ir.Operation, handles: Handles) -> None:
         self._raw: ir.Operation | None = op
         self._handles = handles
+        self._operands: tuple[Value, ...] | None = None
+        self._results: tuple[Value, ...] | None = None
+        self._place: tuple[ir.Block, Op | None] | None = None
+        self._source: locations.SourceLine | None = None
+        self._stamp = 0
         self.name: str = op.name
 
     def __repr__(self) -> str:
@@ -43,11 +51,18 @@ class Op:
 
     @property
     def operands(self) -> tuple[Value, ...]:
-        return tuple(map(self._handles.value, self._unwrap().operands))
+        op = self._unwrap()
+        self._handles.reads.append(self)
+        if self._operands is None:
+            self._operands = tuple(map(self._handles.value, op.operands))
+        return self._operands
 
     @property
     def results(self) -> tuple[Value, ...]:
-        return tuple(map(self._handles.value, self._unwrap().results))
+        op = self._unwrap()
+        if self._results is None:
+            self._results = tuple(map(self._handles.value, op.results))
+        return self._results
 
     @property
     def result(self) -> Value:
@@ -60,12 +75,19 @@ class Op:
     @property
     def parent(self) -> Op | None:
         """The op whose region holds this one; None for a function."""
-        parent = self._unwrap().parent
-        return None if parent is None or parent.parent is None else self._handles.op(parent)
+        return self._locate()[1]
+
+    def _locate(self) -> tuple[ir.Block, Op | None]:
+        op = self._unwrap()
+        if self._place is None:
+            parent = self._handles.op(op.parent)
+            self._place = op.block, None if parent.name == "builtin.module" else parent
+        return self._place
 
     @property
     def blocks(self) -> tuple[tuple[Op, ...], ...]:
         """The ops of each block of each region, terminators included."""
+        self._handles.reads.append(self)
         return tuple(
             tuple(map(self._handles.op, raw.children(block)))
             for region in self._unwrap().regions
@@ -80,7 +102,9 @@ class Op:
 
     @property
     def source(self) -> locations.SourceLine | None:
-        return locations.source_line(self._unwrap())
+        op = self._unwrap()
+        self._source = self._source or locations.source_line(op)
+        return self._source
 
     @property
     def frontend_attributes(self) -> dict[str, Any]:
@@ -93,11 +117,12 @@ class Op:
 
     def walk(self) -> list[Op]:
         """This op and all inside it, in program order."""
+        self._handles.reads.append(self)
         return list(map(self._handles.op, raw.walk(self._unwrap())))
 
     def is_beside(self, other: Op) -> bool:
         """Whether the two are in the same block, and so run equally often."""
-        return self._unwrap().block == other._unwrap().block
+        return self._locate()[0] == other._locate()[0]
 
 
 class Value:
@@ -106,12 +131,14 @@ class Value:
     Asking for what it does not have, such as the shape of a dynamic tensor, declines the rule.
     """
 
-    __slots__ = ("_handles", "_raw", "_type")
+    __slots__ = ("_handles", "_owner", "_raw", "_stamp", "_type")
 
     def __init__(self, value: ir.Value, handles: Handles) -> None:
         self._raw: ir.Value | None = value
         self._handles = handles
         self._type = handles.type(value.type)
+        self._owner: Op | None = None
+        self._stamp = 0
 
     def __repr__(self) -> str:
         return f"<Value {self.type}>"
@@ -155,17 +182,22 @@ class Value:
     @property
     def owner(self) -> Op | None:
         """The op that computes this value; None for an argument."""
-        op = raw.defining_op(self._unwrap())
-        return None if op is None else self._handles.op(op)
+        value = self._unwrap()
+        if self._owner is None and (op := raw.defining_op(value)) is not None:
+            self._owner = self._handles.op(op)
+        return self._owner
 
     @property
     def users(self) -> tuple[Op, ...]:
         """The ops that read this value, each once."""
-        owners = (self._handles.op(use.owner.operation) for use in self._unwrap().uses)
-        return tuple(dict.fromkeys(owners))
+        return tuple(dict.fromkeys(self._users()))
 
     def is_read_only_by(self, ops: Container[Op]) -> bool:
-        return all(self._handles.op(use.owner.operation) in ops for use in self._unwrap().uses)
+        return all(user in ops for user in self._users())
+
+    def _users(self) -> Iterator[Op]:
+        self._handles.reads.append(self)
+        return (self._handles.op(use.owner.operation) for use in self._unwrap().uses)
 
     @property
     def constant(self) -> bool | int | float | None:
@@ -196,6 +228,8 @@ class Handles:
         self._ops: dict[ir.Operation, Op] = {}
         self._values: dict[ir.Value, Value] = {}
         self._types: dict[ir.Type, _Type] = {}
+        self.reads: list[Op | Value] = []
+        self.clock = 0
 
     def op(self, op: ir.Operation) -> Op:
         handle = self._ops.get(op)
@@ -224,6 +258,17 @@ class Handles:
             raise Error(f"{handle!r} belongs to another module")
         return behind
 
+    def touch(self, changed: Iterable[Op | Value]) -> None:
+        """Records that these ops' operands or contents, or these values' users, have changed."""
+        self.clock += 1
+        for handle in changed:
+            handle._stamp = self.clock
+            if isinstance(handle, Op):
+                handle._operands = handle._place = None
+
+    def is_stale(self, reads: Iterable[Op | Value], since: int) -> bool:
+        return any(handle._stamp > since or handle._raw is None for handle in reads)
+
     def forget(self, root: ir.Operation) -> None:
         """Kills the handles of an op that is about to be freed, and of all inside it."""
         for op in raw.walk(root):
@@ -237,8 +282,9 @@ class Handles:
 
     def close(self) -> None:
         for op in self._ops.values():
-            op._raw = None
+            op._raw = op._operands = op._results = op._place = None
         for value in self._values.values():
-            value._raw = None
+            value._raw = value._owner = None
+        self.reads.clear()
         self._ops.clear()
         self._values.clear()

@@ -9,8 +9,15 @@ import io
 from collections.abc import Collection, Iterable, Iterator
 
 from jax.extend.mlir import ir, passmanager
+from jax.extend.mlir.dialects import chlo, func, stablehlo
 
 FRONTEND_ATTRIBUTES = "mhlo.frontend_attributes"
+OP_CLASSES = {
+    cls.OPERATION_NAME: cls
+    for dialect in (chlo, func, stablehlo)
+    for cls in vars(dialect).values()
+    if isinstance(cls, type) and issubclass(cls, ir.OpView) and "OPERATION_NAME" in vars(cls)
+}
 
 
 def walk(root: ir.Operation, names: Collection[str] | None = None) -> list[ir.Operation]:
@@ -25,7 +32,9 @@ def walk(root: ir.Operation, names: Collection[str] | None = None) -> list[ir.Op
             found.append(op)
         return advance
 
-    root.walk(visit, ir.WalkOrder.PRE_ORDER)
+    # For one kind of op, the bindings can do the filtering, several times faster.
+    only = OP_CLASSES.get(next(iter(names))) if names is not None and len(names) == 1 else None
+    root.walk(visit, ir.WalkOrder.PRE_ORDER, only)
     return found
 
 

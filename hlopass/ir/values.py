@@ -35,14 +35,14 @@ def tensor_type(shape: Sequence[int], dtype: Any) -> ir.Type:
 def to_python(attribute: ir.Attribute) -> Any:
     """Attributes with no natural Python form come back as they are: they are immutable."""
     match attribute:
+        case ir.DenseI64ArrayAttr() | ir.DenseI32ArrayAttr() | ir.DenseBoolArrayAttr():
+            return tuple(attribute)
         case ir.UnitAttr():
             return True
         case ir.BoolAttr() | ir.IntegerAttr() | ir.FloatAttr() | ir.FlatSymbolRefAttr():
             return attribute.value
         case ir.StringAttr():
             return attribute.value_bytes.decode(errors="surrogateescape")
-        case ir.DenseI64ArrayAttr() | ir.DenseI32ArrayAttr() | ir.DenseBoolArrayAttr():
-            return tuple(attribute)
         case ir.ArrayAttr():
             return tuple(map(to_python, attribute))
         case ir.DictAttr():

@@ -1,13 +1,15 @@
 """Applies rules until none fires."""
 
 import collections
+import dataclasses
+import gc
 from collections.abc import Iterable, Sequence
 
 from jax.extend.mlir import ir
-from jax.extend.mlir.dialects import chlo, stablehlo
 
 from ..errors import Declined, Error, describe, suggestion
-from ..ir.handles import Op
+from ..ir import raw
+from ..ir.handles import Op, Value
 from .remarks import Remark
 from .rewriter import Attempt, Rewriter
 from .rules import Rule
@@ -18,11 +20,28 @@ MAX_GENERATIONS = 128
 
 
 def apply(rules: Sequence[Rule], rw: Rewriter) -> None:
-    _Driver(rules, rw).run()
+    # Handles live until the pass ends, so collecting finds nothing. It would only scan them over
+    # and over, which takes a sixth of the time on a large module and grows faster than it.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        _Driver(rules, rw).run()
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def roots(rules: Iterable[Rule]) -> set[str]:
     return {root for rule in rules for root in rule.roots}
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class _Refusal:
+    """Stands until something that the rule looked at changes."""
+
+    remark: Remark | None  # None on an op that the user did not write
+    reads: list[Op | Value]
+    time: int
 
 
 class _Driver:
@@ -35,7 +54,7 @@ class _Driver:
                 self.rules[root].append(rule)
         # For an op that a rule made: the rules that led to it, oldest first.
         self.lineage: dict[Op, tuple[str, ...]] = {}
-        self.refusals: dict[tuple[Op, str], Remark] = {}
+        self.refusals: dict[tuple[Op, Rule], _Refusal] = {}
 
     def run(self) -> None:
         sites = self.rw.ops(*self.rules) if self.rules else []
@@ -45,7 +64,7 @@ class _Driver:
         # A firing can enable a rule further off than its neighbours, so sweep until quiet.
         while sites and self.sweep(sites):
             sites = self.rw.ops(*self.rules)
-        self.rw._remarks += self.refusals.values()
+        self.rw._remarks += (r.remark for r in self.refusals.values() if r.remark)
 
     def sweep(self, sites: list[Op]) -> bool:
         """Depth first, so that a cycle is found before it can multiply."""
@@ -63,7 +82,11 @@ class _Driver:
 
     def attempt(self, rule: Rule, op: Op) -> list[Op] | None:
         """Returns the ops to look at again if the rule fired, and otherwise None."""
-        rw = self.rw
+        rw, handles = self.rw, self.rw._handles
+        earlier = self.refusals.get((op, rule))
+        if earlier is not None and not handles.is_stale(earlier.reads, earlier.time):
+            return None
+        handles.reads = []
         attempt = rw._attempt = Attempt()
         try:
             with rw.at(op):
@@ -90,7 +113,7 @@ class _Driver:
             rw._attempt = None
 
         rw._remarks.append(remark)
-        self.refusals.pop((op, rule.name), None)
+        self.refusals.pop((op, rule), None)
         lineage = (*self.lineage.pop(op, ()), rule.name)
         if len(lineage) > MAX_GENERATIONS:
             names = ", ".join(dict.fromkeys(lineage[MAX_GENERATIONS // 2 :]))
@@ -101,16 +124,14 @@ class _Driver:
         return made + users
 
     def refuse(self, rule: Rule, op: Op, reason: str) -> None:
-        """Only the last refusal counts, and none on an op that the user did not write."""
-        earlier = self.refusals.get((op, rule.name))
-        if op not in self.lineage and (earlier is None or earlier.message != reason):
+        handles, remark = self.rw._handles, None
+        if op not in self.lineage:
             remark = Remark("declined", self.rw.options.name, reason, rule.name, op.source)
-            self.refusals[op, rule.name] = remark
+        self.refusals[op, rule] = _Refusal(remark, handles.reads, handles.clock)
+        handles.reads = []
 
 
 def _check_root(rule: Rule, root: str, context: ir.Context) -> None:
     if not context.is_registered_operation(root):
-        classes = [*vars(stablehlo).values(), *vars(chlo).values()]
-        known = [cls.OPERATION_NAME for cls in classes if hasattr(cls, "OPERATION_NAME")]
-        hint = suggestion(root if "." in root else f"stablehlo.{root}", known)
+        hint = suggestion(root if "." in root else f"stablehlo.{root}", raw.OP_CLASSES)
         raise Error(f"rule '{rule.name}' is for '{root}', which is no op{hint}")

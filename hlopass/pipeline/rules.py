@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
@@ -17,13 +18,13 @@ if TYPE_CHECKING:
 RuleFunction = Callable[[Op, "Rewriter"], Value | Sequence[Value]]
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Rule:
     function: RuleFunction
     roots: tuple[str, ...]
     numerics: str
 
-    @property
+    @functools.cached_property
     def name(self) -> str:
         return name_of(self.function)
 

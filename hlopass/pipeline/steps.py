@@ -49,8 +49,8 @@ class PassStep:
 
         # Rules must see across calls; but if none fires, the module stays as it came.
         original = None
-        present = {op.name for op in raw.walk(module.operation)} if self.options.rules else set()
-        if "func.call" in present and present & driver.roots(self.options.rules):
+        roots = driver.roots(self.options.rules)
+        if roots and all(raw.walk(module.operation, names) for names in ({"func.call"}, roots)):
             original = raw.clone_module(module)
             inlining.expose(module)
 

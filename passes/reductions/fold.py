@@ -137,13 +137,22 @@ def _blocks(site: _Site) -> tuple[int, int, int]:
     """The shape, (count, depth, lanes), of the part that the first stage covers."""
     length, depth = site.length, _depth(site)
     if site.is_for_memory and length * site.stride < xla_cpu.MIN_FOLD_SIZE:
-        return 1, depth, length // depth  # one block, so that the tail is short enough to fuse
+        return _one_block(length, depth)
     lanes = max(1, min(_BLOCK // depth // site.stride, length // depth))
     widths = (lanes, *range(lanes + _VECTOR, 2 * lanes + 1, _VECTOR))
     choices = [(d, width) for d in range(depth, depth * 5 // 8 - 1, -1) for width in widths]
     # The first that leaves no tail, which would be a second copy of the producer.
     depth, lanes = next((c for c in choices if length % math.prod(c) == 0), choices[0])
     return length // (depth * lanes), depth, lanes
+
+
+def _one_block(length: int, deepest: int) -> tuple[int, int, int]:
+    """Leaves a tail that is short enough to fuse too, and whole vectors if it can."""
+    for depth in range(deepest, deepest * 3 // 4 - 1, -1):
+        lanes = length // depth // _VECTOR * _VECTOR
+        if lanes >= 4 * _VECTOR and length - depth * lanes <= xla_cpu.MAX_FUSED_AXIS:
+            return 1, depth, lanes
+    return 1, deepest, length // deepest
 
 
 def _objection(site: _Site) -> str | None:

@@ -12,6 +12,7 @@ from jax import lax
 from hlopass import Op, Rewriter, Value
 
 _HALF = (jnp.dtype("float16"), jnp.dtype("bfloat16"))
+_FLOATS = frozenset((*_HALF, np.dtype("float32"), np.dtype("float64")))
 _FUNCTIONS: dict[str, Callable[[Any, Any], jax.Array]] = {
     "add": lax.add,
     "multiply": lax.mul,
@@ -33,7 +34,7 @@ class Combiner:
 
     @property
     def is_float(self) -> bool:
-        return self.dtype.kind == "f" or self.dtype in _HALF
+        return self.dtype in _FLOATS
 
     @property
     def rounds(self) -> bool:
@@ -130,7 +131,7 @@ def match(op: Op, rw: Rewriter) -> Reduction:
     dtype = operand.dtype
     combiner = Combiner(name, dtype)
     is_supported = combiner.is_float or dtype.kind in ("iub" if name in _LOGICAL else "iu")
-    if not is_supported or dtype.name.startswith("float8") or op.result.dtype != dtype:
+    if not is_supported or op.result.dtype != dtype:
         rw.decline(f"a reduction by {name} of {dtype} is not supported")
     if combiner.is_float and name == "multiply":
         rw.decline("regrouping a long product of floats can more than double its error")

@@ -24,11 +24,11 @@ _REARRANGING = ("stablehlo.broadcast_in_dim", "stablehlo.reshape", "stablehlo.tr
 @rule("stablehlo.reduce", numerics="exact")
 def unroll_short_axis(op: Op, rw: Rewriter) -> Value:
     """reduce(f(x), axis=-1) -> f(x[..., 0]) + f(x[..., 1]) + ..."""
-    reduction = match(op, rw)
-    shape = reduction.operand.shape
+    shape = op.operands[0].shape
     axis = max((axis for axis, n in enumerate(shape) if n > 1), default=None)
-    if axis is None or axis not in reduction.axes or shape[axis] > _MAX_COPIES:
+    if axis is None or shape[axis] > _MAX_COPIES or axis not in op.attr("dimensions"):
         rw.decline("it does not reduce a short last axis")
+    reduction = match(op, rw)
 
     # A float min or max is often compared with its own operand, as in its gradient. Computed
     # twice, the operand might round differently, and then nothing would be equal.

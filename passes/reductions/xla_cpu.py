@@ -4,6 +4,8 @@ All of it was measured with JAX 0.10.2 and 0.12.1 on two AVX2 cores. It decides 
 never what is correct. `tests/passes/test_xla_quirks.py` fails when a quirk goes.
 """
 
+import jax.numpy as jnp
+
 from hlopass import Op, Target, Value
 from hlopass.ir.slicing import TRANSCENDENTAL, ProducerGraph
 
@@ -33,7 +35,7 @@ THREADING_BALLAST = 4
 # XLA does not compute these twice.
 EXPENSIVE = TRANSCENDENTAL | {f"stablehlo.{n}" for n in ("divide", "remainder", "rsqrt", "sqrt")}
 _TRIGONOMETRIC = frozenset(("stablehlo.cosine", "stablehlo.sine", "stablehlo.tan"))
-_LIBRARY_DTYPES = ("float32", "float64", "bfloat16")
+_LIBRARY_DTYPES = frozenset(map(jnp.dtype, ("float32", "float64", "bfloat16")))
 _LIBRARY_OPS = {"chlo.erf", "chlo.square", *_TRIGONOMETRIC} | {
     "stablehlo." + name
     for name in (
@@ -50,7 +52,8 @@ def goes_to_library(reduction: Reduction) -> bool:
 
 def is_scalar_call(op: Op, target: Target) -> bool:
     """Before JAX 0.11, neither XLA nor YNNPACK has vector code for trigonometry."""
-    return op.name in _TRIGONOMETRIC and target.jax_version < (0, 11)
+    is_old = target.jax_version < (0, 11)
+    return is_old and op.name in _TRIGONOMETRIC and _has_library_dtype(op.result)
 
 
 def stored_ops(reduction: Reduction, graph: ProducerGraph, target: Target) -> set[Op]:
@@ -73,4 +76,4 @@ def _is_in_library(op: Op, target: Target) -> bool:
 
 
 def _has_library_dtype(value: Value) -> bool:
-    return value.dtype.name in _LIBRARY_DTYPES
+    return value.dtype in _LIBRARY_DTYPES

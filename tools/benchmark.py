@@ -1,0 +1,140 @@
+"""Times hlopass against jax.jit, and checks the figures that the project promises.
+
+    python tools/benchmark.py [name ...]
+
+A name is a workload, `dispatch` or `pipeline`; the default is all. Exits with 1 on a miss.
+"""
+
+import argparse
+import functools
+import platform
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import workloads
+from jax.extend.mlir import ir
+
+import hlopass
+
+NOISE = 0.9  # a control under this ratio counts as slower
+MAX_DISPATCH_RATIO = 1.2
+LARGE_MODULE_OPS, MAX_PIPELINE_SECONDS, MAX_GROWTH = 50_000, 2.0, 12.0
+
+
+def interleaved(runs: Sequence[Callable[[], Any]], seconds: float) -> np.ndarray:
+    """Seconds per call, a row per round. Taking turns makes a drifting machine slow all alike."""
+
+    def mean(run: Callable[[], Any], calls: int) -> float:
+        jax.block_until_ready(run())  # settles the allocator after the other program
+        start = time.perf_counter()
+        for _ in range(calls):
+            jax.block_until_ready(run())
+        return (time.perf_counter() - start) / calls
+
+    calls = [max(1, int(2e-3 / mean(run, 1))) for run in runs]
+    rounds: list[list[float]] = []
+    deadline = time.perf_counter() + seconds
+    while len(rounds) < 5 or time.perf_counter() < deadline:
+        rounds.append([mean(run, n) for run, n in zip(runs, calls, strict=True)])
+    return np.array(rounds)
+
+
+def ratio(rounds: np.ndarray) -> float:
+    """The median over the rounds of the first program's time over the second's."""
+    return float(np.median(rounds[:, 0] / rounds[:, 1]))
+
+
+def report(line: str, is_met: bool = True) -> bool:
+    print(line + ("" if is_met else "   MISSED"), flush=True)
+    return is_met
+
+
+def time_workload(name: str, seconds: float) -> bool:
+    workload = workloads.WORKLOADS[name]
+    args = jax.device_put(workload.arguments())
+    programs = [jit(workload.function).lower(*args).compile() for jit in (jax.jit, hlopass.jit)]
+    expected, actual = (np.asarray(program(*args)) for program in programs)
+    np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-4 * np.abs(expected).max())
+
+    rounds = interleaved([functools.partial(program, *args) for program in programs], seconds)
+    before, after = np.median(rounds, axis=0) * 1e3
+    memory = (f"{program.memory_analysis().temp_size_in_bytes:,}" for program in programs)
+    goal = NOISE if workload.is_control else workload.goal
+    label = "control" if workload.is_control else f"{goal:g}x" if goal else ""
+    line = f"{name:18}{before:11.3f}{after:11.3f}{ratio(rounds):8.2f}x{label:>9}   "
+    return report(line + " -> ".join(memory), goal is None or ratio(rounds) >= goal)
+
+
+def time_dispatch(seconds: float) -> bool:
+    x = jnp.ones(8)
+    runs = [functools.partial(jit(lambda x: x + 1), x) for jit in (hlopass.jit, jax.jit)]
+    cost = ratio(interleaved(runs, seconds))
+    line = f"a cached call costs {cost:.2f}x jax.jit's (at most {MAX_DISPATCH_RATIO}x)"
+    return report(line, cost <= MAX_DISPATCH_RATIO)
+
+
+def count_ops(op: ir.Operation) -> int:
+    return 1 + sum(count_ops(o) for region in op.regions for block in region for o in block)
+
+
+def repeated(step: Callable[..., Any], ops: int) -> ir.Module:
+    """A module of at least `ops` ops."""
+
+    def lower(count: int) -> ir.Module:
+        def program(x: Any, w: Any) -> Any:
+            return functools.reduce(step, [w] * count, x)
+
+        spec = jax.ShapeDtypeStruct((512, 512), jnp.float32)
+        return jax.jit(program).lower(spec, spec).compiler_ir()
+
+    per_step = count_ops(lower(3).operation) - count_ops(lower(2).operation)
+    return lower(-(-ops // per_step))
+
+
+def time_pipeline(step: Callable[..., Any], seconds: float, has_deadline: bool) -> bool:
+    modules = [repeated(step, ops) for ops in (LARGE_MODULE_OPS, LARGE_MODULE_OPS // 10)]
+    sizes = [count_ops(module.operation) for module in modules]
+    rounds = interleaved([functools.partial(hlopass.rewrite, m) for m in modules], seconds)
+    large, growth = float(np.median(rounds[:, 0])), ratio(rounds) * 10 * sizes[1] / sizes[0]
+    rewrites = str(hlopass.rewrite(modules[0])).count("reduce_precision")
+    return report(
+        f"default on {sizes[0]:,} ops with {rewrites:,} rewrites takes {large:.2f} s"
+        + f" (under {MAX_PIPELINE_SECONDS:g})" * has_deadline
+        + f"; ten times the ops take {growth:.1f}x as long (at most {MAX_GROWTH:g}x)",
+        growth <= MAX_GROWTH and (large < MAX_PIPELINE_SECONDS or not has_deadline),
+    )
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("names", nargs="*", metavar="name")
+    parser.add_argument("--seconds", type=float, default=3, help="to spend timing each entry")
+    flags = parser.parse_args()
+    everything = [*workloads.WORKLOADS, "dispatch", "pipeline"]
+    if unknown := set(flags.names) - set(everything):
+        parser.error(f"unknown name {min(unknown)!r}; choose from {', '.join(everything)}")
+
+    jax.config.update("jax_platforms", "cpu")
+    print(f"JAX {jax.__version__}, {platform.machine()}, {hlopass.Target().cores} cores")
+    names = flags.names or everything
+    if workloads.WORKLOADS.keys() & names:
+        print(
+            f"{'':18}{'jax.jit ms':>11}{'hlopass ms':>11}{'ratio':>9}{'goal':>9}   temporary bytes"
+        )
+    results = [time_workload(name, flags.seconds) for name in names if name in workloads.WORKLOADS]
+    if "dispatch" in names:
+        results.append(time_dispatch(flags.seconds))
+    if "pipeline" in names:
+        results.append(time_pipeline(workloads.block, flags.seconds, has_deadline=True))
+        # Far denser than a real program, to show what a rewrite itself costs.
+        results.append(time_pipeline(workloads.rewritten_layer, flags.seconds, has_deadline=False))
+    return 0 if all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
