@@ -187,13 +187,14 @@ class Editor:
         attributes = self._raw(op).attributes
         if name == "sym_name":
             raise Error("a function cannot be renamed")
-        new = None if value is None else values.to_attribute(value)
-        if attributes.get(name) != new:
-            self._changed = True
-            if new is None:
+        if value is None:
+            if name in attributes:
                 del attributes[name]
-            else:
-                attributes[name] = new
+                self._changed = True
+            return
+        new = values.to_attribute(value)
+        self._changed |= name not in attributes or attributes[name] != new
+        attributes[name] = new
 
     def set_frontend_attributes(self, op: Op, **entries: str | None) -> None:
         """Sets some of the op's frontend attributes, and removes those given as None."""

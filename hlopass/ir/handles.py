@@ -225,16 +225,17 @@ class Handles:
 
     def __init__(self, module: ir.Module) -> None:
         self._module = module  # keeps the ops allocated
-        self._ops: dict[ir.Operation, Op] = {}
+        self._ops: dict[int, Op] = {}
         self._values: dict[ir.Value, Value] = {}
         self._types: dict[ir.Type, _Type] = {}
         self.reads: list[Op | Value] = []
         self.clock = 0
 
     def op(self, op: ir.Operation) -> Op:
-        handle = self._ops.get(op)
+        key = raw.address(op)
+        handle = self._ops.get(key)
         if handle is None:
-            handle = self._ops[op] = Op(op, self)
+            handle = self._ops[key] = Op(op, self)
         return handle
 
     def value(self, value: ir.Value) -> Value:
@@ -277,7 +278,7 @@ class Handles:
             for value in held:
                 if value_handle := self._values.pop(value, None):
                     value_handle._raw = None
-            if handle := self._ops.pop(op, None):
+            if handle := self._ops.pop(raw.address(op), None):
                 handle._raw = None
 
     def close(self) -> None:

@@ -18,23 +18,24 @@ def gather(groups: Sequence[Group], is_pure: Callable[[ir.Operation], bool]) -> 
     """
     block = groups[0][0].block
     *ops, terminator = raw.children(block)
-    position = {op: index for index, op in enumerate(ops)}
+    position = {raw.address(op): index for index, op in enumerate(ops)}
 
     # A unit is a group or a lone op, known by the position of one member.
     unit = list(range(len(ops)))
-    claimed: set[ir.Operation] = set()
-    for group in groups:
-        for op in group:
-            if op not in position or op in claimed:
+    claimed: set[int] = set()
+    leaders = [raw.address(group[0]) for group in groups]
+    for leader, group in zip(leaders, groups, strict=True):
+        for key in map(raw.address, group):
+            if key not in position or key in claimed:
                 raise Error("ops to outline must be in one block and one group, and not return")
-            claimed.add(op)
-            unit[position[op]] = position[group[0]]
+            claimed.add(key)
+            unit[position[key]] = position[leader]
 
     members: dict[int, list[ir.Operation]] = {}
     needs: dict[int, dict[int, None]] = {}
     last_effect = None
     for index, op in enumerate(ops):
-        earlier = [position.get(raw.defining_op(value)) for value in _reads(op)]
+        earlier = [position.get(raw.address(_holder(value))) for value in _reads(op)]
         if not is_pure(op):
             earlier.append(last_effect)
             last_effect = index
@@ -47,7 +48,7 @@ def gather(groups: Sequence[Group], is_pure: Callable[[ir.Operation], bool]) -> 
     for key in _depth_first(needs):
         for op in members[key]:
             op.move_before(terminator)
-    return [members[position[group[0]]] for group in groups]
+    return [members[position[leader]] for leader in leaders]
 
 
 def _reads(root: ir.Operation) -> Iterator[ir.Value]:
@@ -76,16 +77,18 @@ def _depth_first(needs: dict[int, dict[int, None]]) -> list[int]:
 def extract(module: ir.Module, group: Group, name: str) -> tuple[ir.Operation, ir.Operation]:
     """Moves contiguous ops into a new private function. Returns the function and its call."""
     inside = [op for root in group for op in raw.walk(root)]
-    members = set(inside)
-    read = dict.fromkeys(
-        value for op in inside for value in op.operands if _holder(value) not in members
-    )
+    members = set(map(raw.address, inside))
+
+    def is_outside(op: ir.Operation) -> bool:
+        return raw.address(op.operation) not in members
+
+    read = dict.fromkeys(v for op in inside for v in op.operands if is_outside(_holder(v)))
     inputs = [value for value in read if not _is_splat(value)]
     outputs = [
         result
         for op in group
         for result in op.results
-        if any(use.owner.operation not in members for use in result.uses)
+        if any(is_outside(use.owner) for use in result.uses)
     ]
 
     # With no name on the call, the profiler shows the ops' own names unchanged.
@@ -99,7 +102,7 @@ def extract(module: ir.Module, group: Group, name: str) -> tuple[ir.Operation, i
         call = func.CallOp(function, inputs, ip=ir.InsertionPoint(group[0])).operation
         for old, new in zip(outputs, call.results, strict=True):
             for use in list(old.uses):
-                if use.owner.operation not in members:
+                if is_outside(use.owner):
                     use.owner.operands[use.operand_number] = new
         terminator = func.ReturnOp(outputs, ip=ir.InsertionPoint(block)).operation
 

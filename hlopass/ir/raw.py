@@ -4,6 +4,7 @@ Only the handle that was erased is invalidated, so code at this level must not k
 Passes see the checked handles of `handles.py` instead.
 """
 
+import ctypes
 import hashlib
 import io
 from collections.abc import Collection, Iterable, Iterator
@@ -13,11 +14,22 @@ from jax.extend.mlir.dialects import chlo, func, stablehlo
 
 FRONTEND_ATTRIBUTES = "mhlo.frontend_attributes"
 OP_CLASSES = {
-    cls.OPERATION_NAME: cls
+    vars(cls)["OPERATION_NAME"]: cls
     for dialect in (chlo, func, stablehlo)
     for cls in vars(dialect).values()
     if isinstance(cls, type) and issubclass(cls, ir.OpView) and "OPERATION_NAME" in vars(cls)
 }
+
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+_OPERATION_CAPSULE = b"jaxlib.mlir.ir.Operation._CAPIPtr"
+
+
+def address(op: ir.Operation) -> int:
+    """The key for an op in a set or dictionary. Its own hash will not do: that is of its contents,
+    and changes with any operand, attribute or location."""
+    return _capsule_pointer(op._CAPIPtr, _OPERATION_CAPSULE)
 
 
 def walk(root: ir.Operation, names: Collection[str] | None = None) -> list[ir.Operation]:

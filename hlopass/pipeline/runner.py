@@ -47,12 +47,12 @@ class Pipeline:
         observer = observer or Observer()
         found: list[Remark] = []
         with module.context, ir.Location.unknown():
-            signature = text.signature(module)
+            signature = str(text.signature(module))
             for step in self.steps:
                 observer.before(step, module)
                 start = time.perf_counter()
                 outcome = self._run_step(step, module, target)
-                if keep_signature and text.signature(module) != signature:
+                if keep_signature and str(text.signature(module)) != signature:
                     raise Error(f"pass '{step.name}' changed the program's arguments or results")
                 observer.after(step, module, outcome, time.perf_counter() - start)
                 found += outcome.remarks
