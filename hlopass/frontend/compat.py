@@ -9,6 +9,7 @@ from typing import Any
 from jax._src import source_info_util, traceback_util, util
 from jax._src.interpreters import mlir as private_mlir
 from jax._src.lib import xla_client
+from jax.extend.core import Primitive
 from jax.extend.core.primitives import jit_p
 from jax.interpreters import mlir
 
@@ -47,6 +48,12 @@ def lowering_device(context: mlir.ModuleContext) -> Any:
     if assigned := getattr(context.axis_context, "device_assignment", None):
         return assigned[0]
     return None if context.backend is None else context.backend.devices()[0]
+
+
+def lower_afresh(traced: Any, platforms: tuple[str, ...] | None) -> Any:
+    """Misses JAX's cache, so that the pipelines of nested hlopass.jit functions run again."""
+    unique = mlir.LoweringParameters(override_lowering_rules=((Primitive("unused"), id),))
+    return traced.lower(lowering_platforms=platforms, _private_parameters=unique)
 
 
 def platforms(lowered: Any) -> tuple[str, ...]:

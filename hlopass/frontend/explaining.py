@@ -33,7 +33,7 @@ def explain(
     platforms = plan.target.platforms if plan.target else None
     with reporting.collecting() as nested, jax.disable_jit(False):
         traced = plan.jitted.trace(*plan.bound, *args, **(kwargs or {}))
-        lowered = traced.lower(lowering_platforms=platforms)
+        lowered = compat.lower_afresh(traced, platforms)
     module = lowered.compiler_ir()
     with module.context, ir.Location.unknown():
         # JAX caches the module, so it is not ours to change.

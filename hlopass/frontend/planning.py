@@ -1,7 +1,6 @@
 """What `export` and `explain` share: taking a function apart into a plain jit and pipelines."""
 
 import dataclasses
-import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -60,24 +59,13 @@ def plan(
 
     parts = jitting.parts_of(fun)
     if parts is None:
-        jitted = fun if isinstance(fun, jax.stages.Wrapped) else jax.jit(_fresh(fun))
+        jitted = fun if isinstance(fun, jax.stages.Wrapped) else jax.jit(fun)
         return Plan(jitted, bound, None, Pipeline.build(pipeline, numerics), chosen)
     is_asked = pipeline is not None or numerics is not None
     return Plan(
-        jax.jit(_fresh(parts.function), **parts.options),
+        jax.jit(parts.function, **parts.options),
         bound,
         parts.request.pipeline,
         Pipeline.build(pipeline, numerics) if is_asked else None,
         chosen or parts.request.target,
     )
-
-
-def _fresh(fun: Callable[..., Any]) -> Callable[..., Any]:
-    """Misses JAX's caches, so that the pipelines of nested hlopass.jit functions run again."""
-
-    @functools.wraps(fun, updated=())
-    def fresh(*args: Any, **kwargs: Any) -> Any:
-        return fun(*args, **kwargs)
-
-    fresh.__name__ = compat.function_name(fun)
-    return fresh

@@ -6,9 +6,12 @@ from collections.abc import Iterator
 from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import func
 
-from . import effects, raw
+from . import effects, inlining, raw
 
 SEALED = "hlopass.sealed"
+# On the declaration that stands in for a hidden function: the frontend attributes of the calls
+# under it. XLA cannot nest some kinds of call, so a pass that makes them has to know.
+INNER_CALLS = "hlopass.inner_calls"
 
 
 def seal(module: ir.Module) -> None:
@@ -31,6 +34,7 @@ def hidden(module: ir.Module) -> Iterator[int]:
 
     analysis = effects.Effects(symbols)
     pure = {name for name, function in sealed.items() if analysis.is_pure(function)}
+    inner_calls = _inner_calls(module, sealed)
     vault = ir.Module.create()
     # Only the hidden bodies may refer to a mesh, and then a pass is free to erase it.
     for op in symbols.values():
@@ -44,6 +48,7 @@ def hidden(module: ir.Module) -> Iterator[int]:
         )  # fmt: skip
         if name in pure:
             stand_in.attributes[effects.PURE] = ir.UnitAttr.get()
+        stand_in.attributes[INNER_CALLS] = ir.ArrayAttr.get(list(inner_calls.get(name, ())))
         vault.body.append(function)
     try:
         yield len(sealed)
@@ -55,3 +60,16 @@ def hidden(module: ir.Module) -> Iterator[int]:
             elif name in sealed:
                 op.move_before(remaining[name])
                 remaining[name].erase()
+
+
+def _inner_calls(
+    module: ir.Module, sealed: dict[str, ir.Operation]
+) -> dict[str, set[ir.Attribute]]:
+    found: dict[str, set[ir.Attribute]] = {}
+    for name in filter(sealed.__contains__, inlining.callees_first(module)):
+        found[name] = set()
+        for call in raw.walk(sealed[name], {"func.call"}):
+            found[name] |= found.get(raw.callee_name(call), set())
+            if raw.FRONTEND_ATTRIBUTES in call.attributes:
+                found[name].add(call.attributes[raw.FRONTEND_ATTRIBUTES])
+    return found

@@ -96,7 +96,8 @@ def diagnosis(error: ir.MLIRError) -> tuple[str, locations.SourceLine | None]:
     if not error.error_diagnostics:
         return error.message, None
     first = error.error_diagnostics[0]
-    return first.message[:_MAX_MESSAGE], next(locations.frames(first.location), None)
+    location = ir.Location.from_attr(first.location.attr)  # only this gives it its own class
+    return first.message[:_MAX_MESSAGE], next(locations.frames(location), None)
 
 
 def explain_failure(error: ir.MLIRError, name: str, text: str = "") -> str:

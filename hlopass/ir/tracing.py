@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 from jax.extend.mlir import ir
+from jax.interpreters import mlir
 
 from ..errors import Declined, Error
 from . import inlining, raw
@@ -48,5 +49,7 @@ def _lower(
         jax.numpy_dtype_promotion("standard"),
     ):
         traced = jax.jit(replacement, keep_unused=True).trace(*arguments)
-        lowered = traced.lower(lowering_platforms=(platform,))
+        # From JAX 0.12, an array that the function closes over would become an argument.
+        embedded = mlir.LoweringParameters(hoist_constants_as_args=False)
+        lowered = traced.lower(lowering_platforms=(platform,), _private_parameters=embedded)
         return lowered.as_text(), lowered.out_tree

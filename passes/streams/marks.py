@@ -1,9 +1,11 @@
 """Reading and moving the marks that ask for a stream."""
 
 import re
+from typing import Any
 
 from hlopass import Error, Op, Rewriter
 from hlopass.gpu.streams import ANNOTATION, MAX_STREAM
+from hlopass.ir.sealing import INNER_CALLS
 
 # XLA's own use of the annotation, on collectives. It is not ours to move.
 _COLLECTIVE = "collective"
@@ -25,8 +27,16 @@ def set_stream(rw: Rewriter, op: Op, stream: int | None) -> None:
 
 def is_region(op: Op) -> bool:
     """Whether the op is a call that is marked, and that XLA is told not to inline."""
-    is_guarded = op.frontend_attributes.get("inlineable") == "false"
-    return op.name == "func.call" and is_guarded and stream_of(op) is not None
+    return op.name == "func.call" and _is_guarded_mark(op.frontend_attributes)
+
+
+def _is_guarded_mark(attributes: dict[str, Any]) -> bool:
+    is_marked = str(attributes.get(ANNOTATION, _COLLECTIVE)).lower() != _COLLECTIVE
+    return is_marked and attributes.get("inlineable") == "false"
+
+
+# Among the streams inside an op: it holds a finished region. XLA cannot compile one in another.
+REGION = -1
 
 
 class Inside:
@@ -37,10 +47,10 @@ class Inside:
         self._functions: dict[Op, set[int]] = {}
 
     def streams(self, root: Op) -> set[int]:
-        found = set()
+        found = {REGION} if any(map(_is_guarded_mark, root.attr(INNER_CALLS, ()))) else set()
         for op in root.walk():
             if (stream := stream_of(op)) is not None:
-                found.add(stream)
+                found |= {stream, REGION} if op is not root and is_region(op) else {stream}
             if op.name == "func.call":
                 callee = self._rw.callee(op)
                 if callee not in self._functions:

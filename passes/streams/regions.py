@@ -110,6 +110,9 @@ class _Outliner:
             except Declined as obstacle:
                 reason = f"not all of it can go there, and {obstacle}"
         marks.set_stream(rw, op, None)
+        if op.name == "func.call" and self.inside.streams(op) == {marks.REGION}:
+            rw.remark("declined", "an inner hlopass.jit has assigned its own streams", op.source)
+            return []
         if op.name not in _CONTROL_FLOW:
             rw.remark("warning", f"{op.name} stays off stream {stream}: {reason}", op.source)
             return []

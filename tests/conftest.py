@@ -1,0 +1,36 @@
+import io
+import os
+import sys
+import types
+
+import jax
+import pytest
+
+os.environ["JAX_PLATFORMS"] = "cpu"  # for the processes that tests start
+jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_num_cpu_devices", 4)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--update-golden", action="store_true", help="rewrite the expected outputs")
+
+
+@pytest.fixture
+def opt(capfdbinary, monkeypatch):
+    """Runs `hlopass-opt` in this process."""
+    from hlopass.cli.main import main
+
+    def run(*argv, stdin=b""):
+        data = stdin.encode() if isinstance(stdin, str) else stdin
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data)))
+        capfdbinary.readouterr()
+        try:
+            status = main([str(argument) for argument in argv])
+        except SystemExit as stop:
+            status = stop.code
+        out, err = capfdbinary.readouterr()
+        return types.SimpleNamespace(
+            status=status, data=out, out=out.decode(errors="replace"), err=err.decode()
+        )
+
+    return run

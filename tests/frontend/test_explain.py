@@ -1,0 +1,50 @@
+import inspect
+
+import jax
+import jax.numpy as jnp
+
+import hlopass
+from support import seven_to_nine, spec
+
+
+def program(x, y):
+    fused = jnp.cos(x).sum()
+    return fused + jnp.var(y)
+
+
+FIRST_LINE = inspect.getsourcelines(program)[1]
+
+
+def lines(remarks):
+    assert {remark.source.file for remark in remarks} == {__file__}
+    return {remark.source.line - FIRST_LINE for remark in remarks}
+
+
+def test_firings_and_refusals_have_the_users_line():
+    report = hlopass.explain(program, spec(100), spec(5))
+    assert lines(report.fired) == {1}
+    assert 2 in lines(report.declined)  # though the op is inside one of JAX's own functions
+    assert "fused = jnp.cos(x).sum()\n  fired    restructure-reductions/fold" in str(report)
+
+
+def test_says_when_the_numerics_level_holds_a_rule_back():
+    report = hlopass.explain(program, spec(100), spec(5), numerics="exact")
+    assert not report.fired
+    assert 'it would apply at numerics="rounding"' in str(report)
+
+
+def test_a_jit_brings_its_pipeline_and_static_arguments():
+    f = hlopass.jit(lambda x, *, n: x[:n] * 7, pipeline=seven_to_nine, static_argnames="n")
+    f(jnp.ones(4), n=2)  # a warm cache must not hide the remarks
+    assert [r.message for r in hlopass.explain(f, spec(4), kwargs={"n": 2}).fired] == ["7 -> 9"]
+
+
+def test_sees_nested_jits_every_time():
+    inner = hlopass.jit(lambda x: x * 7, pipeline=seven_to_nine)
+    for outer in (lambda x: inner(x) + 1, jax.jit(lambda x: inner(x) + 1)):
+        assert [len(hlopass.explain(outer, spec(4)).fired) for _ in range(2)] == [1, 1]
+
+
+def test_a_pass_for_another_target_says_so():
+    report = hlopass.explain(program, spec(100), spec(5), target="sm_90")
+    assert "tuned for CPU, and the target is sm_90" in str(report)
