@@ -124,7 +124,7 @@ def test_text_module_and_bytes_come_back_as_they_went():
 
 def test_a_target_must_match_the_exported():
     exported = jax.export.export(jax.jit(energy(7)))(X)
-    with pytest.raises(hlopass.Error, match="the target is sm_90, but .* for cpu"):
+    with pytest.raises(hlopass.Error, match=r"the target is sm_90, but .* for cpu"):
         hlopass.rewrite(exported, target="sm_90")
 
 

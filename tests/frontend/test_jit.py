@@ -138,7 +138,7 @@ def test_a_named_pass_that_changes_nothing_warns_at_the_users_line():
 
 
 def test_a_target_for_another_platform_is_an_error():
-    with pytest.raises(hlopass.Error, match="the target is sm_90, but .* for cpu"):
+    with pytest.raises(hlopass.Error, match=r"the target is sm_90, but .* for cpu"):
         hlopass.jit(times_seven, target="sm_90")(X)
 
 
