@@ -5,11 +5,13 @@ import pkgutil
 # In a checkout, the built-in passes are not under this folder. An installed copy supplies them.
 __path__ = pkgutil.extend_path(__path__, __name__)
 
+from .check.report import Verification
 from .errors import Error, PassWarning
 from .frontend.explaining import explain
 from .frontend.exporting import export
 from .frontend.jitting import jit
 from .frontend.rewriting import rewrite
+from .frontend.verifying import verify
 from .gpu.streams import stream
 from .ir.handles import Op, Value
 from .pipeline.passes import Pass
@@ -30,10 +32,12 @@ __all__ = [
     "Rewriter",
     "Target",
     "Value",
+    "Verification",
     "explain",
     "export",
     "jit",
     "rewrite",
     "rule",
     "stream",
+    "verify",
 ]

@@ -1,6 +1,7 @@
 import io
 import os
 import sys
+import tempfile
 import types
 
 import jax
@@ -13,6 +14,14 @@ jax.config.update("jax_num_cpu_devices", 4)
 
 def pytest_addoption(parser):
     parser.addoption("--update-golden", action="store_true", help="rewrite the expected outputs")
+
+
+@pytest.fixture(autouse=True)
+def own_folders(monkeypatch, tmp_path_factory):
+    """For tuning records and reproducers."""
+    folder = str(tmp_path_factory.mktemp("scratch"))
+    monkeypatch.setenv("HLOPASS_CACHE_DIR", folder)
+    monkeypatch.setattr(tempfile, "tempdir", folder)
 
 
 @pytest.fixture

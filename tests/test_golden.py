@@ -8,8 +8,9 @@ import shlex
 
 import pytest
 
+from hlopass.gpu import cutile
 from hlopass.pipeline import building, registry
-from support import ROOT
+from support import ROOT, emulation
 
 INPUTS = sorted((ROOT / "tests" / "golden").glob("*/*.mlir"))
 
@@ -28,6 +29,16 @@ def test_golden(opt, request, monkeypatch, path):
     if request.config.getoption("--update-golden"):
         path.with_suffix(".out").write_text(actual)
     assert actual == path.with_suffix(".out").read_text()
+
+
+@pytest.mark.parametrize("path", INPUTS, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_it_computes_the_same_before_and_after(opt, monkeypatch, path):
+    monkeypatch.chdir(path.parent)
+    if "cutile_launch" in path.with_suffix(".out").read_text():
+        assert "not checked" in opt(*arguments(path), "--verify").err
+        monkeypatch.setattr(cutile, "launch", emulation.launch)
+    result = opt(*arguments(path), "--verify")
+    assert result.status == 0 and "not checked" not in result.err, result.err
 
 
 def test_every_built_in_rule_fires_and_declines_in_some_golden_file():

@@ -9,8 +9,7 @@ import argparse
 import functools
 import platform
 import sys
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -20,33 +19,11 @@ import workloads
 from jax.extend.mlir import ir
 
 import hlopass
+from hlopass.check.timing import interleaved, speedup
 
 NOISE = 0.9  # a control under this ratio counts as slower
 MAX_DISPATCH_RATIO = 1.2
 LARGE_MODULE_OPS, MAX_PIPELINE_SECONDS, MAX_GROWTH = 50_000, 2.0, 12.0
-
-
-def interleaved(runs: Sequence[Callable[[], Any]], seconds: float) -> np.ndarray:
-    """Seconds per call, a row per round. Taking turns makes a drifting machine slow all alike."""
-
-    def mean(run: Callable[[], Any], calls: int) -> float:
-        jax.block_until_ready(run())  # settles the allocator after the other program
-        start = time.perf_counter()
-        for _ in range(calls):
-            jax.block_until_ready(run())
-        return (time.perf_counter() - start) / calls
-
-    calls = [max(1, int(2e-3 / mean(run, 1))) for run in runs]
-    rounds: list[list[float]] = []
-    deadline = time.perf_counter() + seconds
-    while len(rounds) < 5 or time.perf_counter() < deadline:
-        rounds.append([mean(run, n) for run, n in zip(runs, calls, strict=True)])
-    return np.array(rounds)
-
-
-def ratio(rounds: np.ndarray) -> float:
-    """The median over the rounds of the first program's time over the second's."""
-    return float(np.median(rounds[:, 0] / rounds[:, 1]))
 
 
 def report(line: str, is_met: bool = True) -> bool:
@@ -66,14 +43,14 @@ def time_workload(name: str, seconds: float) -> bool:
     memory = (f"{program.memory_analysis().temp_size_in_bytes:,}" for program in programs)
     goal = NOISE if workload.is_control else workload.goal
     label = "control" if workload.is_control else f"{goal:g}x" if goal else ""
-    line = f"{name:18}{before:11.3f}{after:11.3f}{ratio(rounds):8.2f}x{label:>9}   "
-    return report(line + " -> ".join(memory), goal is None or ratio(rounds) >= goal)
+    line = f"{name:18}{before:11.3f}{after:11.3f}{speedup(rounds):8.2f}x{label:>9}   "
+    return report(line + " -> ".join(memory), goal is None or speedup(rounds) >= goal)
 
 
 def time_dispatch(seconds: float) -> bool:
     x = jnp.ones(8)
     runs = [functools.partial(jit(lambda x: x + 1), x) for jit in (hlopass.jit, jax.jit)]
-    cost = ratio(interleaved(runs, seconds))
+    cost = speedup(interleaved(runs, seconds))
     line = f"a cached call costs {cost:.2f}x jax.jit's (at most {MAX_DISPATCH_RATIO}x)"
     return report(line, cost <= MAX_DISPATCH_RATIO)
 
@@ -100,7 +77,7 @@ def time_pipeline(step: Callable[..., Any], seconds: float, has_deadline: bool) 
     modules = [repeated(step, ops) for ops in (LARGE_MODULE_OPS, LARGE_MODULE_OPS // 10)]
     sizes = [count_ops(module.operation) for module in modules]
     rounds = interleaved([functools.partial(hlopass.rewrite, m) for m in modules], seconds)
-    large, growth = float(np.median(rounds[:, 0])), ratio(rounds) * 10 * sizes[1] / sizes[0]
+    large, growth = float(np.median(rounds[:, 0])), speedup(rounds) * 10 * sizes[1] / sizes[0]
     rewrites = str(hlopass.rewrite(modules[0])).count("reduce_precision")
     return report(
         f"default on {sizes[0]:,} ops with {rewrites:,} rewrites takes {large:.2f} s"

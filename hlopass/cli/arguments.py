@@ -16,7 +16,7 @@ def parser() -> argparse.ArgumentParser:
         prog="hlopass-opt",
         description="Run a pipeline of passes on a StableHLO module.",
         epilog="IR goes to standard output and all else to standard error. "
-        "Exit status: 0 success, 1 bad input or a failed pass, 2 bad usage.",
+        "Exit status: 0 success, 1 bad input or a failed pass or check, 2 bad usage.",
         allow_abbrev=False,
     )
     add = top.add_argument
@@ -44,6 +44,14 @@ def parser() -> argparse.ArgumentParser:
     add("--list-passes", action="store_true", help="list the passes and their options, and exit")
     versions = f"{hlopass.__version__} (jax {jax.__version__}, jaxlib {jaxlib.__version__})"
     add("--version", action="version", version=f"hlopass-opt {versions}")
+
+    add = top.add_argument_group("running the module").add_argument
+    add("--verify", action="store_true", help="run it before and after, and blame any fault")
+    add("--reproducer", metavar="FILE", help="where --verify writes one (default: a new folder)")
+    add(
+        "--replay", action="store_true", help="the input is a reproducer; exits 1 if it still fails"
+    )
+    add("--tune", action="store_true", help="time each legal rewrite, and keep those that win")
 
     add = top.add_argument_group("output").add_argument
     add("--emit", choices=list(map(str, Format)), default=Format.TEXT, help="(default: text)")

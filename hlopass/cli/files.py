@@ -1,13 +1,11 @@
 """Reading the input, and writing the output whole or not at all."""
 
-import contextlib
 import os
-import shutil
 import sys
-import uuid
 
 from ..errors import Error
 from ..ir import text
+from ..storage import write_atomically
 
 STANDARD_STREAM = "-"
 
@@ -37,21 +35,8 @@ def write(path: str, data: bytes) -> None:
             with open(path, "wb") as file:
                 file.write(data)
         else:
-            _replace(os.path.realpath(path), data)
+            write_atomically(path, data)
     except BrokenPipeError:
         raise
     except OSError as error:
         raise Error(f"cannot write {path}: {error.strerror}") from None
-
-
-def _replace(path: str, data: bytes) -> None:
-    temporary = os.path.join(os.path.dirname(path), f".hlopass-{uuid.uuid4().hex}")
-    try:
-        with open(temporary, "xb") as file:
-            file.write(data)
-        if os.path.exists(path):
-            shutil.copymode(path, temporary)
-        os.replace(temporary, path)
-    finally:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(temporary)

@@ -14,6 +14,7 @@ import jax
 from jax.extend.mlir import ir
 from jax.interpreters import mlir
 
+from ..check import tuning
 from ..errors import Error, PassWarning, UsageError
 from ..frontend import artifacts, exporting, formats
 from ..frontend.formats import Format
@@ -21,9 +22,8 @@ from ..ir import raw, text
 from ..pipeline import target as targets
 from ..pipeline.registry import Registry
 from ..pipeline.remarks import Explanation, Remark
-from ..pipeline.runner import Pipeline
 from ..pipeline.target import Target
-from . import arguments, files, instruments, plugins
+from . import arguments, checks, files, instruments, plugins
 
 _SEPARATOR = "// -----\n"
 _SEPARATOR_LINE = re.compile(r"^[ \t]*// -----[ \t]*$", re.MULTILINE)
@@ -62,6 +62,12 @@ def _run(flags: argparse.Namespace) -> None:
         files.write(files.STANDARD_STREAM, plugins.listing(registry).encode())
         return
 
+    if flags.reproducer and not flags.verify:
+        raise UsageError("--reproducer needs --verify")
+    if flags.replay:
+        _replay(flags, registry)
+        return
+
     job = _Job(flags, registry)
     data = files.read(flags.input)
     start = time.perf_counter()
@@ -81,12 +87,22 @@ def _run(flags: argparse.Namespace) -> None:
     files.write(flags.output, output)
 
 
+def _replay(flags: argparse.Namespace, registry: Registry) -> None:
+    has_output = flags.output != files.STANDARD_STREAM
+    if flags.pipeline or flags.numerics or flags.target or flags.tune or has_output:
+        raise UsageError("--replay takes its pipeline and settings from the file, and writes no IR")
+    name = files.display_name(flags.input)
+    source = formats.decode(files.read(flags.input), name)
+    with mlir.make_ir_context(), ir.Location.unknown(), contextlib.redirect_stdout(sys.stderr):
+        checks.replay(source, name, registry)
+
+
 class _Job:
     def __init__(self, flags: argparse.Namespace, registry: Registry) -> None:
         self.flags = flags
         self.name = files.display_name(flags.input)
         self.emit = Format(flags.emit)
-        self.pipeline = Pipeline.build(flags.pipeline, flags.numerics, registry)
+        self.pipeline = tuning.pipeline(flags.pipeline, flags.numerics, flags.tune, registry)
         self.target = None if flags.target is None else Target.parse(flags.target)
         self.instruments = instruments.Instruments(flags, self.pipeline, self.to_text)
         self.remarks: list[Remark] = []
@@ -136,7 +152,7 @@ class _Job:
             blob = bytes(original.mlir_module_serialized)
             module = artifacts.deserialize(blob, self.name)
             return self.convert_module(module, target, artifacts.version_of(blob))
-        run = functools.partial(self.pipeline.run, target=target, observer=self.instruments)
+        run = functools.partial(self.run, target=target, keep_signature=True)
         rewritten, self.remarks = exporting.rewrite_exported(original, run, self.name)
         return formats.write_exported(rewritten, original)
 
@@ -144,7 +160,7 @@ class _Job:
         self, module: ir.Module, target: Target | None = None, version: str | None = None
     ) -> bytes:
         target = target or self.target or Target()
-        self.remarks += self.pipeline.run(module, target, self.instruments, keep_signature=False)
+        self.remarks += self.run(module, target, keep_signature=False)
         match self.emit:
             case Format.TEXT:
                 return self.to_text(module).encode()
@@ -153,6 +169,18 @@ class _Job:
             case Format.PORTABLE:
                 return artifacts.serialize(module, version)
         return bytes(formats.wrap_as_exported(module, target.platforms).serialize())
+
+    def run(self, module: ir.Module, target: Target, keep_signature: bool) -> list[Remark]:
+        remarks: list[Remark] = []
+
+        def run() -> None:
+            remarks.extend(self.pipeline.run(module, target, self.instruments, keep_signature))
+
+        if self.flags.verify:
+            checks.verify(module, self.pipeline, target, run, self.flags.reproducer)
+        else:
+            run()
+        return remarks
 
     def to_text(self, module: ir.Module) -> str:
         flags = self.flags

@@ -3,23 +3,22 @@
 import dataclasses
 import importlib.machinery
 import importlib.util
-import inspect
 import os
 import sys
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
 from ..errors import Error, describe
-from ..pipeline import building, native, options, rules
+from ..pipeline import building, discovery, native, options, rules
 from ..pipeline.registry import Registry
 
 
 def registry(paths: Sequence[str]) -> Registry:
     extra: dict[str, Any] = {}
     for index, path in enumerate(dict.fromkeys(map(os.path.normpath, paths))):
-        found = dict(_passes(_run(path, f"_hlopass_loaded_{index}")))
+        found = discovery.defined_in(vars(_run(path, f"_hlopass_loaded_{index}")))
         if not found:
             raise Error(f"{path} defines no Pass, no @rule and no function of one `module`")
         for name in found.keys() & extra.keys():
@@ -48,31 +47,6 @@ def _run(path: str, name: str) -> ModuleType:
     return module
 
 
-def _passes(module: ModuleType) -> Iterator[tuple[str, Any]]:
-    """What the file itself defines: passes, rules, and functions whose one argument is `module`.
-
-    A rule that a pass of the same name holds is left to that pass.
-    """
-
-    def own(thing: Any) -> bool:
-        return getattr(thing, "__module__", None) == module.__name__
-
-    public = [thing for name, thing in vars(module).items() if not name.startswith("_")]
-    for thing in public:
-        if isinstance(thing, rules.Rule) and own(thing.function):
-            yield thing.name, thing
-        elif inspect.isfunction(thing) and own(thing) and _takes_a_module(thing):
-            yield rules.name_of(thing), thing
-    yield from ((cls.name, cls) for cls in public if building.is_pass_class(cls) and own(cls))
-
-
-def _takes_a_module(function: Any) -> bool:
-    first, *others = [*inspect.signature(function).parameters.values(), None]
-    if first is None or any(p is not None and p.default is p.empty for p in others):
-        return False
-    return first.name in ("module", "mod", "m") or "Module" in str(first.annotation)
-
-
 def listing(registry: Registry) -> str:
     loaded = registry.load_all()
     lines = ["Passes:"]
@@ -91,7 +65,7 @@ def listing(registry: Registry) -> str:
 
 
 def _spelt(value: Any) -> str:
-    return str(value).lower() if isinstance(value, bool | None) else str(value)
+    return str(value).lower() if isinstance(value, bool | None) else str(value) or '""'
 
 
 def _row(name: str, description: str) -> str:

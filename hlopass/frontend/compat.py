@@ -3,17 +3,19 @@
 import dataclasses
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import jax
 from jax._src import source_info_util, traceback_util, util
 from jax._src.interpreters import mlir as private_mlir
-from jax._src.lib import xla_client
+from jax._src.lib import lapack, xla_client
 from jax.extend.core import Primitive
 from jax.extend.core.primitives import jit_p
 from jax.interpreters import mlir
 
 function_name: Callable[[Any], str] = util.fun_name
+DeviceList = xla_client.DeviceList
 
 
 def hide_from_tracebacks(file: str) -> None:
@@ -52,12 +54,39 @@ def lowering_device(context: mlir.ModuleContext) -> Any:
 
 def lower_afresh(traced: Any, platforms: tuple[str, ...] | None) -> Any:
     """Misses JAX's cache, so that the pipelines of nested hlopass.jit functions run again."""
-    unique = mlir.LoweringParameters(override_lowering_rules=((Primitive("unused"), id),))
+    unique = mlir.LoweringParameters(
+        override_lowering_rules=((Primitive("unused"), id),), hoist_constants_as_args=False
+    )
     return traced.lower(lowering_platforms=platforms, _private_parameters=unique)
 
 
 def platforms(lowered: Any) -> tuple[str, ...]:
     return tuple(lowered._lowering._platforms)
+
+
+def host_callbacks(lowered: Any) -> Sequence[Callable[..., Any]]:
+    return lowered._lowering.compile_args["host_callbacks"]
+
+
+def kept_arguments(
+    jitted: Any, lowered: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> list[Any]:
+    """The leaves of a call's arguments that are neither static nor unused."""
+    info = jitted._jit_info
+    static = {index % len(args) for index in info.static_argnums if -len(args) <= index < len(args)}
+    leaves = jax.tree.leaves(
+        (
+            [arg for index, arg in enumerate(args) if index not in static],
+            {name: arg for name, arg in kwargs.items() if name not in info.static_argnames},
+        )
+    )
+    kept = lowered._lowering.compile_args["kept_var_idx"]
+    return [leaf for index, leaf in enumerate(leaves) if index in kept]
+
+
+def load_lapack() -> None:
+    """JAX does this when it lowers a LAPACK call. A process that only runs one would crash."""
+    lapack._lapack.initialize()
 
 
 def hlo_text_to_proto(text: str) -> bytes:

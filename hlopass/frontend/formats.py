@@ -4,16 +4,20 @@ import codecs
 import dataclasses
 import enum
 import re
+from collections.abc import Callable
+from typing import AnyStr
 
 import jax
 import jax.extend.mlir
 import jax.numpy as jnp
 from jax.export import Exported
 from jax.extend.mlir import ir
+from jax.interpreters import mlir
 
+from .. import helper
 from ..errors import Error, describe
 from ..ir import raw, sharding, text, values
-from . import artifacts, compat, quarantine
+from . import artifacts, compat
 
 
 class Format(enum.StrEnum):
@@ -36,6 +40,7 @@ _UNMARKED_UTF16 = (
 )
 _UNDECODABLE = re.compile("[\ud800-\udfff]")
 _HLO_TEXT = re.compile(r"(?:\s|//[^\n]*+)*+(?:HloModule|ENTRY)\s")
+_VET_SECONDS, _VET_SECONDS_PER_BYTE = 20, 1e-6
 
 
 def recognise(data: bytes, name: str) -> Format:
@@ -82,7 +87,7 @@ def read_text(source: str, name: str) -> ir.Module:
     if not _HLO_TEXT.match(source):
         return text.parse(source, name)
     text.check_limits(source, name)
-    quarantine.vet("hlo", source.encode(), name)
+    _vet(convert_hlo, source, name)
     return convert_hlo(source, name)
 
 
@@ -98,7 +103,7 @@ def convert_hlo(source: str, name: str) -> ir.Module:
 
 def read_bytecode(data: bytes, name: str) -> ir.Module:
     """Plain MLIR bytecode or a portable artifact."""
-    quarantine.vet("bytecode", data, name)
+    _vet(parse_bytecode, data, name)
     return parse_bytecode(data, name)
 
 
@@ -113,6 +118,28 @@ def parse_bytecode(data: bytes, name: str) -> ir.Module:
         raise Error(f"{name}: bad MLIR bytecode") from None
 
 
+def _vet(read: Callable[[AnyStr, str], ir.Module], data: AnyStr, name: str) -> None:
+    """MLIR's bytecode reader and XLA's HLO parser trust their input: a damaged file can crash or
+    hang them, and cannot be checked beforehand. So another process reads it first."""
+    seconds = _VET_SECONDS + len(data) * _VET_SECONDS_PER_BYTE
+    try:
+        helper.helper().call(_try_reading, read, data, name, seconds=seconds)
+    except (helper.Crashed, helper.TimedOut):
+        raise Error(
+            f"{name}: the input is damaged or too deeply nested: it crashes the reader"
+        ) from None
+
+
+def _try_reading(read: Callable[[AnyStr, str], ir.Module], data: AnyStr, name: str) -> None:
+    with mlir.make_ir_context(), ir.Location.unknown():
+        try:
+            module = read(data, name)
+            printed = module.operation.get_asm(enable_debug_info=True, large_elements_limit=16)
+        except UnicodeError:
+            raise Error(f"{name}: the input is damaged: a name in it is not valid text") from None
+        text.check_limits(printed, f"{name}, when printed")
+
+
 def read_exported(data: bytes, name: str) -> Exported:
     try:
         exported = jax.export.deserialize(bytearray(data))
@@ -122,7 +149,7 @@ def read_exported(data: bytes, name: str) -> Exported:
             f"serialized jax.export.Exported ({describe(error)})"
         ) from None
     for member in _with_vjps(exported):
-        quarantine.vet("bytecode", bytes(member.mlir_module_serialized), name)
+        _vet(parse_bytecode, bytes(member.mlir_module_serialized), name)
     return exported
 
 
@@ -162,9 +189,7 @@ def wrap_as_exported(module: ir.Module, platforms: tuple[str, ...]) -> Exported:
 def _specs(types: list[ir.Type]) -> list[jax.ShapeDtypeStruct]:
     specs = []
     for type in types:
-        is_static = isinstance(type, ir.RankedTensorType) and type.has_static_shape
-        dtype = values.dtype_of(type.element_type) if is_static else None
-        if dtype is None:
+        if (spec := values.spec_of(type)) is None:
             raise Error(f"@main has a {type}, which only jax.export can describe in an Exported")
-        specs.append(jax.ShapeDtypeStruct(tuple(type.shape), dtype))
+        specs.append(spec)
     return specs

@@ -10,9 +10,9 @@ from typing import Any
 
 import jax
 
+from ..check import tuning
 from ..errors import PassWarning
 from ..pipeline.building import PipelineSpec
-from ..pipeline.runner import Pipeline
 from ..pipeline.target import Target
 from . import compat, splicing
 
@@ -34,6 +34,7 @@ def jit(
     pipeline: PipelineSpec | None = None,
     numerics: str | None = None,
     target: str | Target | None = None,
+    tune: bool = False,
     **jit_options: Any,
 ) -> Any:
     """`jax.jit`, with a pipeline run on the program before XLA compiles it.
@@ -44,14 +45,15 @@ def jit(
         numerics: `"exact"`, `"rounding"` (the default) or `"fast"`.
         target: needed only to name a GPU architecture when no such GPU is present. It must agree
             with the platform that JAX lowers for.
+        tune: time each legal rewrite on this machine, and keep only those that win.
         **jit_options: those of `jax.jit`.
     """
     request = splicing.Request(
-        Pipeline.build(pipeline, numerics), None if target is None else Target.parse(target)
+        tuning.pipeline(pipeline, numerics, tune), None if target is None else Target.parse(target)
     )
     options = {k: tuple(v) if isinstance(v, Iterator) else v for k, v in jit_options.items()}
     # The user's own passes may hold state, so only a pipeline of names is known to be the same.
-    key = (pipeline, numerics, request.target) if isinstance(pipeline, str | None) else None
+    key = (pipeline, numerics, tune, request.target) if isinstance(pipeline, str | None) else None
     decorator = functools.partial(_jit, request=request, options=options, key=key)
     return decorator if fun is None else decorator(fun)
 

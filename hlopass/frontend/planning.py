@@ -1,21 +1,23 @@
-"""What `export` and `explain` share: taking a function apart into a plain jit and pipelines."""
+"""What `export`, `explain` and `verify` share: a function taken apart into a jit and pipelines."""
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
 from jax.extend.mlir import ir
 
+from ..check import tuning
 from ..errors import Error
-from ..ir import sealing
+from ..ir import raw, sealing
+from ..pipeline import numerics as levels
 from ..pipeline import target as targets
 from ..pipeline.building import PipelineSpec
 from ..pipeline.remarks import Remark
 from ..pipeline.runner import Pipeline
 from ..pipeline.target import Target
-from . import compat, jitting, splicing
+from . import compat, jitting, reporting, splicing
 
 compat.hide_from_tracebacks(__file__)
 
@@ -27,6 +29,20 @@ class Plan:
     own: Pipeline | None  # that of a hlopass.jit function; it runs first, and seals the module
     asked: Pipeline | None
     target: Target | None
+
+    def trace(self, args: Sequence[Any], kwargs: Mapping[str, Any] | None) -> Any:
+        with jax.disable_jit(False):
+            return self.jitted.trace(*self.bound, *args, **(kwargs or {}))
+
+    def rewrite(self, traced: Any) -> tuple[Any, ir.Module, list[Remark]]:
+        """JAX's `Lowered`, the rewritten module, and the remarks, those of nested jits too."""
+        with reporting.collecting() as remarks, jax.disable_jit(False):
+            lowered = compat.lower_afresh(traced, self.target.platforms if self.target else None)
+        module = lowered.compiler_ir()
+        with module.context, ir.Location.unknown():
+            module = raw.clone_module(module)  # JAX keeps the original, so it is not ours to change
+        remarks += self.run(module, self.target_for(compat.platforms(lowered)))
+        return lowered, module, remarks
 
     def run(self, module: ir.Module, target: Target) -> list[Remark]:
         remarks = []
@@ -49,6 +65,7 @@ def plan(
     pipeline: PipelineSpec | None,
     numerics: str | None,
     target: str | Target | None,
+    tune: bool,
 ) -> Plan:
     if not callable(fun):
         raise Error(f"expected a function, got {type(fun).__name__}")
@@ -60,12 +77,16 @@ def plan(
     parts = jitting.parts_of(fun)
     if parts is None:
         jitted = fun if isinstance(fun, jax.stages.Wrapped) else jax.jit(fun)
-        return Plan(jitted, bound, None, Pipeline.build(pipeline, numerics), chosen)
+        return Plan(jitted, bound, None, tuning.pipeline(pipeline, numerics, tune), chosen)
     is_asked = pipeline is not None or numerics is not None
+    own = parts.request.pipeline
+    if numerics is not None and not levels.allows(levels.check(numerics), own.numerics):
+        message = f'the function has numerics="{own.numerics}", and the innermost choice wins'
+        reporting.report([Remark("warning", "numerics", message)])
     return Plan(
         jax.jit(parts.function, **parts.options),
         bound,
-        parts.request.pipeline,
-        Pipeline.build(pipeline, numerics) if is_asked else None,
+        dataclasses.replace(own, tuner=tuning.Tuner()) if tune else own,
+        tuning.pipeline(pipeline, numerics, tune) if is_asked else None,
         chosen or parts.request.target,
     )

@@ -7,6 +7,7 @@ from jax.export import Exported
 from jax.extend.mlir import ir
 from jax.interpreters import mlir
 
+from ..check import tuning
 from ..errors import Error
 from ..ir import raw, text
 from ..pipeline import target as targets
@@ -28,6 +29,7 @@ def rewrite(
     *,
     numerics: str | None = None,
     target: str | Target | None = None,
+    tune: bool = False,
 ) -> Program:
     """Runs a pipeline on text, bytes, an `ir.Module` or an `Exported`, and returns a new one.
 
@@ -36,7 +38,7 @@ def rewrite(
     `cpu`.
     """
     asked = None if target is None else Target.parse(target)
-    return _Job(Pipeline.build(pipeline, numerics), asked).any(program)
+    return _Job(tuning.pipeline(pipeline, numerics, tune), asked).any(program)
 
 
 class _Job:

@@ -95,8 +95,7 @@ def _splice(
         tokens_out = inner.tokens_in if inner.tokens_out is None else inner.tokens_out
         results, out_tree = jax.tree.flatten(([tokens_out.get(e) for e in effects], outputs))
         func.return_(results)
-    out_types = [result.type for result in results]
-    main.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(in_types, out_types))
+    out_types = list(raw.update_signature(main.operation).results)
     _unwrap_call(module, main.operation)
 
     remarks = tag.request.pipeline.run(module, _target(ctx, tag.request))

@@ -350,7 +350,7 @@ class Editor:
         anchor: Op,
     ) -> tuple[ir.Module, Any]:
         around = [*operands, *anchor.results]
-        x64 = any("64>" in value.type for value in around)
+        x64 = jax.config.jax_enable_x64 or any("64>" in value.type for value in around)
         # The repr tells apart settings that compare equal: 0.0 and -0.0, 1 and True.
         key: Any = (function, *(v.type for v in operands), *static.items(), repr(static), x64)
         try:

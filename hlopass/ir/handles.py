@@ -112,13 +112,19 @@ class Op:
 
     def attr(self, name: str, default: Any = None) -> Any:
         """An attribute as a Python value: a number, string, tuple, dict or NumPy array."""
-        found = self._unwrap().attributes.get(name)
+        found = raw.attribute(self._unwrap(), name)
+        if found is None and name in self._unwrap().attributes:
+            raise Declined(f"its '{name}' holds complex numbers, which cannot be read")
         return default if found is None else values.to_python(found)
 
     def walk(self) -> list[Op]:
         """This op and all inside it, in program order."""
         self._handles.reads.append(self)
         return list(map(self._handles.op, raw.walk(self._unwrap())))
+
+    def has_same_origin(self, other: Op) -> bool:
+        """Whether both are known to be parts of one JAX operation."""
+        return self._unwrap().location == other._unwrap().location and self.source is not None
 
     def is_beside(self, other: Op) -> bool:
         """Whether the two are in the same block, and so run equally often."""
@@ -145,7 +151,10 @@ class Value:
 
     def _unwrap(self) -> ir.Value:
         if self._raw is None:
-            raise Error("a value was used after its op was replaced or its pass had ended")
+            raise Error(
+                "a value was used after its op was replaced, its pass had ended, "
+                "or the `with rw.at(...)` that built it had ended with it unused"
+            )
         return self._raw
 
     @property
@@ -207,7 +216,7 @@ class Value:
             op = op.operands[0].owner
         if op is None or op.name not in ("stablehlo.constant", "sdy.constant"):
             return None
-        return values.splat(op._unwrap().attributes["value"])
+        return values.splat(raw.attribute(op._unwrap(), "value"))
 
 
 class _Type:

@@ -35,7 +35,7 @@ def gather(groups: Sequence[Group], is_pure: Callable[[ir.Operation], bool]) -> 
     needs: dict[int, dict[int, None]] = {}
     last_effect = None
     for index, op in enumerate(ops):
-        earlier = [position.get(raw.address(_holder(value))) for value in _reads(op)]
+        earlier = [position.get(raw.address(holder(value))) for value in reads(op)]
         if not is_pure(op):
             earlier.append(last_effect)
             last_effect = index
@@ -51,7 +51,7 @@ def gather(groups: Sequence[Group], is_pure: Callable[[ir.Operation], bool]) -> 
     return [members[position[leader]] for leader in leaders]
 
 
-def _reads(root: ir.Operation) -> Iterator[ir.Value]:
+def reads(root: ir.Operation) -> Iterator[ir.Value]:
     """The operands of an op and of all ops inside it."""
     for op in raw.walk(root):
         yield from op.operands
@@ -74,22 +74,32 @@ def _depth_first(needs: dict[int, dict[int, None]]) -> list[int]:
     return list(done)
 
 
+def boundary(group: Group) -> tuple[list[ir.Value], list[ir.Value]]:
+    """The values that the ops read from others, and those that others read from them."""
+    is_outside = _outside(group)
+    read = (value for op in group for value in reads(op) if is_outside(holder(value)))
+    results = (result for op in group for result in op.results)
+    used = [result for result in results if any(is_outside(use.owner) for use in result.uses)]
+    return list(dict.fromkeys(read)), used
+
+
+def _outside(group: Group) -> Callable[[ir.Operation], bool]:
+    members = {raw.address(op) for root in group for op in raw.walk(root)}
+    return lambda op: raw.address(op.operation) not in members
+
+
+def redirect(root: ir.Operation, replacements: dict[ir.Value, ir.Value]) -> None:
+    for op in raw.walk(root):
+        for index, value in enumerate(op.operands):
+            if value in replacements:
+                op.operands[index] = replacements[value]
+
+
 def extract(module: ir.Module, group: Group, name: str) -> tuple[ir.Operation, ir.Operation]:
     """Moves contiguous ops into a new private function. Returns the function and its call."""
-    inside = [op for root in group for op in raw.walk(root)]
-    members = set(map(raw.address, inside))
-
-    def is_outside(op: ir.Operation) -> bool:
-        return raw.address(op.operation) not in members
-
-    read = dict.fromkeys(v for op in inside for v in op.operands if is_outside(_holder(v)))
-    inputs = [value for value in read if not _is_splat(value)]
-    outputs = [
-        result
-        for op in group
-        for result in op.results
-        if any(is_outside(use.owner) for use in result.uses)
-    ]
+    is_outside = _outside(group)
+    read, outputs = boundary(group)
+    inputs = [value for value in read if not is_splat_value(value)]
 
     # With no name on the call, the profiler shows the ops' own names unchanged.
     _, location = locations.split_name(group[-1].location)
@@ -109,33 +119,30 @@ def extract(module: ir.Module, group: Group, name: str) -> tuple[ir.Operation, i
     local = dict(zip(inputs, block.arguments, strict=True))
     for value in read:
         if value not in local:
-            local[value] = _copy_splat(value, terminator)
+            local[value] = copy_splat(value, terminator)
     for op in group:
         op.move_before(terminator)
-    for op in inside:
-        for index, value in enumerate(op.operands):
-            if value in local:
-                op.operands[index] = local[value]
+        redirect(op, local)
     return function.operation, call
 
 
-def _holder(value: ir.Value) -> ir.Operation:
+def holder(value: ir.Value) -> ir.Operation:
     return raw.defining_op(value) or value.owner.owner.operation
 
 
-def _is_splat(value: ir.Value) -> bool:
+def is_splat_value(value: ir.Value) -> bool:
     """Splats are copied into the function: as arguments, XLA would have to store them."""
     op = raw.defining_op(value)
     if op is not None and op.name == "stablehlo.broadcast_in_dim":
         op = raw.defining_op(op.operands[0])
     if op is None or op.name != "stablehlo.constant":
         return False
-    return getattr(op.attributes["value"], "is_splat", False)
+    return getattr(raw.attribute(op, "value"), "is_splat", False)
 
 
-def _copy_splat(value: ir.Value, before: ir.Operation) -> ir.Value:
+def copy_splat(value: ir.Value, before: ir.Operation) -> ir.Value:
     op = value.owner.operation
-    operands = [_copy_splat(operand, before) for operand in op.operands]
+    operands = [copy_splat(operand, before) for operand in op.operands]
     copy = op.clone(ir.InsertionPoint(before))
     for index, operand in enumerate(operands):
         copy.operands[index] = operand

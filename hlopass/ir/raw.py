@@ -94,6 +94,25 @@ def body(function: ir.Operation) -> ir.Block | None:
     return blocks[0] if len(blocks) == 1 else None
 
 
+def update_signature(function: ir.Operation) -> ir.Type:
+    """Sets a function's type from its block, and drops the attributes of arguments and results."""
+    block = function.regions[0].blocks[0]
+    sides = block.arguments, children(block)[-1].operands
+    signature = ir.FunctionType.get(*([value.type for value in side] for side in sides))
+    function.attributes["function_type"] = ir.TypeAttr.get(signature)
+    for name in {"arg_attrs", "res_attrs"}.intersection(function.attributes):
+        del function.attributes[name]
+    return signature
+
+
+def attribute(op: ir.Operation, name: str) -> ir.Attribute | None:
+    """None also for an array of complex numbers, which the bindings cannot represent."""
+    try:
+        return op.attributes.get(name)
+    except TypeError:
+        return None
+
+
 def frontend_attributes(op: ir.Operation) -> dict[str, ir.Attribute]:
     found = op.attributes.get(FRONTEND_ATTRIBUTES)
     return {entry.name: entry.attr for entry in found} if isinstance(found, ir.DictAttr) else {}
@@ -123,6 +142,13 @@ def restore_module(module: ir.Module, saved: ir.Module) -> None:
         module.body.append(op)
 
 
+def run_native(module: ir.Module, pipeline: str) -> None:
+    """Does not verify: the runner does, after every kind of step."""
+    manager = passmanager.PassManager.parse(f"builtin.module({pipeline})")
+    manager.enable_verifier(False)
+    manager.run(module.operation)
+
+
 def erase_unreferenced(module: ir.Module, candidates: Iterable[str]) -> None:
     """Erases those of the named private functions that nothing refers to, and nothing else."""
     doomed = set(candidates)
@@ -135,9 +161,7 @@ def erase_unreferenced(module: ir.Module, candidates: Iterable[str]) -> None:
         if name not in doomed and not is_public(op):
             spared[name] = op.attributes["sym_visibility"]
             del op.attributes["sym_visibility"]
-    manager = passmanager.PassManager.parse("builtin.module(symbol-dce)")
-    manager.enable_verifier(False)
-    manager.run(module.operation)
+    run_native(module, "symbol-dce")
     for name, op in symbols(module).items():
         if name in spared:
             op.attributes["sym_visibility"] = spared[name]

@@ -25,12 +25,12 @@ class Partitioning:
 
     def devices(self, op: ir.Operation) -> int:
         """Over how many devices the values around `op` may be spread."""
-        if self._total == 1:
+        if self.total == 1:
             return 1
-        return max(1, self._total // self._manual_devices(op, self._manual_at_calls))
+        return max(1, self.total // self._manual_devices(op, self._manual_at_calls))
 
     @functools.cached_property
-    def _total(self) -> int:
+    def total(self) -> int:
         declared = self._module.operation.attributes.get(NUM_PARTITIONS)
         meshes = [op for op in self._symbols.values() if op.name == "sdy.mesh"]
         sizes = [math.prod(_axes(str(mesh.attributes["mesh"])).values()) for mesh in meshes]

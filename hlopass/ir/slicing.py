@@ -15,23 +15,23 @@ from .editor import Editor
 from .handles import Op, Value
 
 
-def _named(dialect: str, names: str) -> frozenset[str]:
+def named(dialect: str, names: str) -> frozenset[str]:
     return frozenset(f"{dialect}.{name}" for name in names.split())
 
 
-TRANSCENDENTAL = _named(
+TRANSCENDENTAL = named(
     "stablehlo",
     "atan2 cbrt cosine exponential exponential_minus_one log log_plus_one logistic power sine "
     "tan tanh",
-) | _named(
+) | named(
     "chlo",
     "acos acosh asin asinh atan atanh bessel_i1e cosh digamma erf erf_inv erfc lgamma polygamma "
     "sinh tan zeta",
 )
 ELEMENTWISE = (
     TRANSCENDENTAL
-    | _named("chlo", "conj is_inf is_neg_inf is_pos_inf next_after square")
-    | _named(
+    | named("chlo", "conj is_inf is_neg_inf is_pos_inf next_after square")
+    | named(
         "stablehlo",
         "abs add and ceil clamp compare complex convert count_leading_zeros divide floor imag "
         "is_finite maximum minimum multiply negate not or popcnt real reduce_precision remainder "

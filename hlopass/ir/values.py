@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.mlir import ir
@@ -26,6 +27,13 @@ _ENUM = re.compile(r"#stablehlo(?:<\w+ |\.\w+<)(\w+)>")
 
 def dtype_of(element_type: ir.Type) -> np.dtype | None:
     return _DTYPES.get(str(element_type))
+
+
+def spec_of(type: ir.Type) -> jax.ShapeDtypeStruct | None:
+    """None unless the type is an array with a static shape and a dtype that NumPy has."""
+    is_static = isinstance(type, ir.RankedTensorType) and type.has_static_shape
+    dtype = dtype_of(type.element_type) if is_static else None
+    return None if dtype is None else jax.ShapeDtypeStruct(tuple(type.shape), dtype)
 
 
 def tensor_type(shape: Sequence[int], dtype: Any) -> ir.Type:
@@ -66,10 +74,12 @@ def _to_array(attribute: ir.DenseElementsAttr) -> Any:
     return array if array.dtype != object else attribute
 
 
-def splat(attribute: ir.Attribute) -> bool | int | float | None:
+def splat(attribute: ir.Attribute | None) -> bool | int | float | None:
     """The one real value that fills a dense attribute, if there is one."""
     is_real = isinstance(attribute, ir.DenseIntElementsAttr | ir.DenseFPElementsAttr)
-    return attribute.get_splat_value().value if is_real and attribute.is_splat else None
+    if attribute is None or not is_real or not attribute.is_splat:
+        return None
+    return attribute.get_splat_value().value
 
 
 def to_attribute(value: Any) -> ir.Attribute:

@@ -43,7 +43,7 @@ def options_of(thing: Any) -> list[options.Field]:
 def _named(item: syntax.Item, registry: Registry) -> list[Step]:
     name = item.name.value
     if name == DEFAULT:
-        return _default(registry, options.read(item, options.fields(Pass)))
+        return _default(registry, item)
     if name in registry.names():
         thing = registry.load(name)
         given = options.read(item, options_of(thing))
@@ -62,9 +62,30 @@ def default_members(registered: Iterable[Any]) -> list[type[Pass]]:
     return sorted(members, key=lambda member: (member.default_position, member.name))
 
 
-def _default(registry: Registry, given: dict[str, Any]) -> list[Step]:
+def _default(registry: Registry, item: syntax.Item) -> list[Step]:
+    """Here `disable` may name a member, or a rule of any member."""
+    given = options.read(item, options.fields(Pass))
     members = default_members(registry.load_all().values())
-    return [PassStep(_instantiate(member, given), is_named=False) for member in members]
+    known = [member.name for member in members] + [r.name for m in members for r in m.rules]
+    try:
+        disabled = _disabled(given.pop("disable", ""), known)
+    except UsageError as error:
+        raise item.name.error(str(error)) from error
+    steps: list[Step] = []
+    for member in members:
+        own = ",".join(rule.name for rule in member.rules if rule.name in disabled)
+        if member.name not in disabled:
+            steps.append(PassStep(_instantiate(member, given | {"disable": own}), is_named=False))
+    return steps
+
+
+def _disabled(option: str, known: Sequence[str]) -> list[str]:
+    if not isinstance(option, str):
+        raise UsageError(f"`disable` is names with commas between, not a {type(option).__name__}")
+    names = passes.names_in(option)
+    for name in set(names).difference(known):
+        raise UsageError(f"there is no rule '{name}' to disable{suggestion(name, known)}")
+    return names
 
 
 def _step(thing: Any, /, **given: Any) -> Step:
@@ -73,6 +94,7 @@ def _step(thing: Any, /, **given: Any) -> Step:
     elif isinstance(thing, Rule):
         thing = passes.from_rule(thing, **given)
     if isinstance(thing, Pass):
+        _disabled(thing.disable, [rule.name for rule in thing.rules])
         return PassStep(thing)
     if callable(thing):
         return CallableStep(thing)

@@ -10,9 +10,10 @@ from jax.extend.mlir import ir
 from ..errors import Declined, Error, describe, suggestion
 from ..ir import raw
 from ..ir.handles import Op, Value
+from . import gate
 from .remarks import Remark
 from .rewriter import Attempt, Rewriter
-from .rules import Rule
+from .rules import Candidate, Rule
 
 # A rule replaces an op with finitely many others, so rewriting can go on for ever only by
 # replacing replacements for ever. This is how many generations count as that.
@@ -29,6 +30,14 @@ def apply(rules: Sequence[Rule], rw: Rewriter) -> None:
     finally:
         if was_collecting:
             gc.enable()
+
+
+def apply_at(op: Op, candidate: Candidate, rw: Rewriter) -> None:
+    """Applies one candidate whether or not it pays, and then the pass's rules to what it made."""
+    driver = _Driver(rw.options.enabled_rules, rw)
+    affected = driver.attempt(candidate.rule, op, Attempt(candidate.variant)) or []
+    while made := [other for other in affected if other in driver.lineage and other.is_alive]:
+        affected = [new for other in made for new in driver.visit(other) or ()]
 
 
 def roots(rules: Iterable[Rule]) -> set[str]:
@@ -59,8 +68,8 @@ class _Driver:
     def run(self) -> None:
         sites = self.rw.ops(*self.rules) if self.rules else []
         if not sites:
-            wanted = " or ".join(self.rules) or "op that it has a rule for"
-            self.rw.remark("declined", f"the module has no {wanted}")
+            wanted = f"the module has no {' or '.join(self.rules)}"
+            self.rw.remark("declined", wanted if self.rules else "it has no rule to apply")
         # A firing can enable a rule further off than its neighbours, so sweep until quiet.
         while sites and self.sweep(sites):
             sites = self.rw.ops(*self.rules)
@@ -71,23 +80,54 @@ class _Driver:
         fired = False
         worklist = dict.fromkeys(reversed(sites))
         while worklist:
-            op, _ = worklist.popitem()
-            for rule in self.rules[op.name] if op.is_alive else ():
-                affected = self.attempt(rule, op)
-                if affected is not None:
-                    fired = True
-                    worklist.update((o, None) for o in reversed(affected) if o.name in self.rules)
-                    break
+            affected = self.visit(worklist.popitem()[0])
+            if affected is not None:
+                fired = True
+                worklist.update((o, None) for o in reversed(affected) if o.name in self.rules)
         return fired
 
-    def attempt(self, rule: Rule, op: Op) -> list[Op] | None:
-        """Returns the ops to look at again if the rule fired, and otherwise None."""
-        rw, handles = self.rw, self.rw._handles
+    def visit(self, op: Op) -> list[Op] | None:
+        """Returns the ops to look at again if a rule fired, and otherwise None."""
+        rw = self.rw
+        rules = [r for r in self.rules.get(op.name, ()) if op.is_alive and self.is_open(r, op)]
+        # What a candidate makes is rewritten by thresholds, and was timed as a part of it.
+        if rw._tuner is not None and not rw.options.force and op not in self.lineage:
+            try:
+                return self.tune(rules, op)
+            except Declined as reason:
+                rw.remark("warning", f"not tuned: {reason}", op.source)
+        attempts = (self.attempt(rule, op, Attempt()) for rule in rules)
+        return next((affected for affected in attempts if affected is not None), None)
+
+    def is_open(self, rule: Rule, op: Op) -> bool:
         earlier = self.refusals.get((op, rule))
-        if earlier is not None and not handles.is_stale(earlier.reads, earlier.time):
+        return earlier is None or self.rw._handles.is_stale(earlier.reads, earlier.time)
+
+    def tune(self, rules: Sequence[Rule], op: Op) -> list[Op] | None:
+        handles, candidates, reads = self.rw._handles, [], {}
+        for rule in rules:
+            trial = Attempt(variant=0, is_trial=True)
+            if self.attempt(rule, op, trial) is not None:
+                candidates += [Candidate(rule, variant) for variant in range(trial.variants)]
+                reads[rule], handles.reads = handles.reads, []
+        if not candidates:
             return None
-        handles.reads = []
-        attempt = rw._attempt = Attempt()
+        assert self.rw._tuner is not None
+        winner, verdicts = self.rw._tuner.choose(op, candidates, self.rw)
+        for rule, seen in reads.items():
+            handles.reads = seen
+            self.refuse(rule, op, verdicts[rule])
+        if winner is None:
+            return None
+        return self.attempt(winner.rule, op, Attempt(winner.variant, verdict=verdicts[winner.rule]))
+
+    def attempt(self, rule: Rule, op: Op, attempt: Attempt) -> list[Op] | None:
+        """As `visit`. A trial that is legal returns no ops, and changes nothing."""
+        if not gate.allows(gate.RuleStart(rule, op)):
+            return None
+        rw = self.rw
+        rw._handles.reads = []
+        rw._attempt = attempt
         try:
             with rw.at(op):
                 replacement = rule.function(op, rw)
@@ -95,7 +135,10 @@ class _Driver:
                     raise Error("it returned None; return a value, or call rw.decline(reason)")
                 # Checked last, so that the remark is made only where the level is all that lacks.
                 rw.require_numerics(rule.numerics)
+                if attempt.is_trial:
+                    return []
                 message = attempt.note or rule.summary or f"replaced {op.name}"
+                message += f"; {attempt.verdict}" if attempt.verdict else ""
                 remark = Remark("fired", rw.options.name, message, rule.name, op.source)
                 users = [user for result in op.results for user in result.users]
                 assert rw._site is not None

@@ -35,7 +35,7 @@ def find(item: Item) -> NativeStep | None:
     """The native pass that `item` names, anchored where it can run."""
     _register()
     name = item.name.value
-    for anchor in ("builtin.module({})", "builtin.module(func.func({}))"):
+    for anchor in ("{}", "func.func({})"):
         if (printed := _parse(anchor.format(name))) is not None:
             break
     else:
@@ -52,11 +52,17 @@ def find(item: Item) -> NativeStep | None:
                 raise options.unknown(item, option, list(defaults))
             raise (value or option.key).error(f"bad value for '{key}' (default: {defaults[key]})")
         settings.append(setting)
-    return NativeStep(name, anchor.format(f"{name}{{{' '.join(settings)}}}" if settings else name))
+    spelling = name + options.braced(
+        {o.key.value: o.value.value if o.value else None for o in item.options}
+    )
+    in_mlir = f"{name}{{{' '.join(settings)}}}" if settings else name
+    return NativeStep(name, spelling, anchor.format(in_mlir))
 
 
 def _parse(pipeline: str) -> str | None:
     try:
-        return str(passmanager.PassManager.parse(pipeline, context=ir.Context()))
+        return str(
+            passmanager.PassManager.parse(f"builtin.module({pipeline})", context=ir.Context())
+        )
     except (ValueError, TypeError):
         return None

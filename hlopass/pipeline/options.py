@@ -2,9 +2,10 @@
 
 import dataclasses
 import inspect
+import re
 import types
 import typing
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
 from ..errors import Error, suggestion
@@ -59,6 +60,22 @@ def read(item: Item, known: Sequence[Field]) -> dict[str, Any]:
         if field.default is dataclasses.MISSING and field.attribute not in given:
             raise item.name.error(f"'{item.name.value}' needs the option '{field.name}'")
     return given
+
+
+def spell(instance: Any, known: Sequence[Field]) -> str | None:
+    """The options that are not at their defaults, as `read` takes them; None if one has no text."""
+    given = {field.name: getattr(instance, field.attribute) for field in known}
+    if not all(isinstance(value, bool | int | float | str | None) for value in given.values()):
+        return None
+    return braced({f.name: str(given[f.name]) for f in known if given[f.name] != f.default})
+
+
+def braced(settings: Mapping[str, str | None]) -> str:
+    words = (
+        key if value is None else '{}="{}"'.format(key, re.sub(r'([\\"])', r"\\\1", value))
+        for key, value in settings.items()
+    )
+    return f"{{{' '.join(words)}}}" if settings else ""
 
 
 def unknown(item: Item, option: Option, known: Sequence[str]) -> Error:

@@ -23,15 +23,24 @@ class Pass:
     rules: ClassVar[Sequence[Rule]] = ()
     # Where it runs in `default`, lowest first; None leaves it out.
     default_position: ClassVar[int | None] = None
+    # Whether equal ops are merged first. XLA computes them once, so programs rely on their being
+    # equal, and rules that round by context would rewrite them apart.
+    merges_duplicates: ClassVar[bool] = False
 
     # Apply whatever is legal, whether or not it pays.
     force: bool = dataclasses.field(default=False, kw_only=True)
+    # Rules to switch off: their names, with commas between.
+    disable: str = dataclasses.field(default="", kw_only=True)
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if "name" not in vars(cls):
             words = re.findall(r"[A-Z]+(?![a-z])\d*|[A-Z]?[a-z\d]+", cls.__name__)
             cls.name = "-".join(words).lower()
+
+    @property
+    def enabled_rules(self) -> list[Rule]:
+        return [rule for rule in self.rules if rule.name not in names_in(self.disable)]
 
     def unsupported(self, target: Target) -> str | None:
         """Why the pass cannot run for this target, if it cannot."""
@@ -42,7 +51,7 @@ class Pass:
         return True
 
     def run(self, rw: Rewriter) -> None:
-        driver.apply(self.rules, rw)
+        driver.apply(self.enabled_rules, rw)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,5 +69,14 @@ class _OneRule(Pass):
         return (self.rule,)
 
 
-def from_rule(rule: Rule, force: bool = False) -> Pass:
-    return _OneRule(rule, force=force)
+def from_rule(rule: Rule, **options: Any) -> Pass:
+    return _OneRule(rule, **options)
+
+
+def origin(options: Pass) -> Rule | type[Pass]:
+    """What the user defined, and a registry would hold."""
+    return options.rule if isinstance(options, _OneRule) else type(options)
+
+
+def names_in(option: str) -> list[str]:
+    return option.replace("_", "-").replace(",", " ").split()

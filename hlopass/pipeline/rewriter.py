@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any, NoReturn
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, Protocol, TypeVar
 
 from jax.extend.mlir import ir
 
@@ -14,14 +14,28 @@ from ..ir.handles import Op, Value
 from ..ir.locations import SourceLine
 from . import numerics as levels
 from .remarks import Kind, Remark
+from .rules import Candidate, Rule
 from .target import Target
+
+T = TypeVar("T")
 
 
 @dataclasses.dataclass
 class Attempt:
     """One rule, being tried on one op."""
 
+    variant: int | None = None  # set if a measurement decides what pays
+    is_trial: bool = False  # only to learn whether the rule is legal, and its variants
+    verdict: str = ""
+    variants: int = 1
     note: str | None = None
+
+
+class Tuner(Protocol):
+    def choose(
+        self, op: Op, candidates: Sequence[Candidate], rw: Rewriter
+    ) -> tuple[Candidate | None, dict[Rule, str]]:
+        """The winner, if any beats the op, and a sentence on each rule. Declines if it cannot."""
 
 
 class Rewriter(Editor):
@@ -30,11 +44,14 @@ class Rewriter(Editor):
     `options` is the running pass, `target` what it compiles for, and `numerics` the user's level.
     """
 
-    def __init__(self, module: ir.Module, options: Any, target: Target, numerics: str) -> None:
+    def __init__(
+        self, module: ir.Module, options: Any, target: Target, numerics: str, tuner: Tuner | None
+    ) -> None:
         super().__init__(module, target.platforms)
         self.options = options
         self.target = target
         self.numerics = numerics
+        self._tuner = tuner
         self._remarks: list[Remark] = []
         self._attempt: Attempt | None = None
 
@@ -65,10 +82,19 @@ class Rewriter(Editor):
     def weigh(self, objection: Callable[..., str | None], *args: Any) -> None:
         """Declines if `objection(*args)` gives a reason why the rewrite would not pay.
 
-        This keeps profit apart from legality: `force=true` skips it.
+        This keeps profit apart from legality: `force=true` skips it, and `tune` measures instead.
         """
-        if not self.options.force and (reason := objection(*args)):
+        is_measured = self._attempt is not None and self._attempt.variant is not None
+        if not (self.options.force or is_measured) and (reason := objection(*args)):
             self.decline(reason)
+
+    def choose(self, usual: T, *others: T) -> T:
+        """`usual`, unless `tune` finds one of the others faster. All must be legal."""
+        attempt, choices = self._attempt, list(dict.fromkeys((usual, *others)))
+        if attempt is None or attempt.variants > 1:
+            raise Error("choose() is for rules, once in each; to vary two things, offer pairs")
+        attempt.variants = len(choices)
+        return choices[min(attempt.variant or 0, len(choices) - 1)]
 
     def note(self, message: str) -> None:
         """What `explain` says if the running rule fires, in place of its docstring."""

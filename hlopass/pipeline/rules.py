@@ -33,6 +33,14 @@ class Rule:
         return summary_of(self.function)
 
 
+@dataclasses.dataclass(frozen=True)
+class Candidate:
+    """One way to rewrite an op. `variant` indexes what the rule offers in `rw.choose`."""
+
+    rule: Rule
+    variant: int
+
+
 def rule(*roots: str, numerics: str = levels.DEFAULT) -> Callable[[RuleFunction], Rule]:
     """Makes a rule for ops with one of these names. `numerics` is the level that it needs.
 

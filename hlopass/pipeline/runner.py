@@ -7,9 +7,10 @@ from jax.extend.mlir import ir
 
 from ..errors import Error, describe
 from ..ir import sealing, text
-from . import building, numerics, remarks
+from . import building, gate, numerics, remarks
 from .registry import Registry
 from .remarks import Remark
+from .rewriter import Tuner
 from .steps import Outcome, Step
 from .target import Target
 
@@ -28,13 +29,17 @@ class Observer:
 class Pipeline:
     steps: tuple[Step, ...]
     numerics: str
+    tuner: Tuner | None = None
 
     @staticmethod
     def build(
-        spec: building.PipelineSpec | None, level: str | None, registry: Registry | None = None
+        spec: building.PipelineSpec | None,
+        level: str | None,
+        tuner: Tuner | None = None,
+        registry: Registry | None = None,
     ) -> "Pipeline":
         steps = building.build(building.DEFAULT if spec is None else spec, registry)
-        return Pipeline(steps, numerics.check(numerics.DEFAULT if level is None else level))
+        return Pipeline(steps, numerics.check(numerics.DEFAULT if level is None else level), tuner)
 
     def run(
         self,
@@ -49,6 +54,8 @@ class Pipeline:
         with module.context, ir.Location.unknown():
             signature = str(text.signature(module))
             for step in self.steps:
+                if not gate.allows(gate.StepStart(step, module, target, self.numerics)):
+                    continue
                 observer.before(step, module)
                 start = time.perf_counter()
                 outcome = self._run_step(step, module, target)
@@ -61,7 +68,7 @@ class Pipeline:
     def _run_step(self, step: Step, module: ir.Module, target: Target) -> Outcome:
         try:
             with sealing.hidden(module) as sealed:
-                outcome = step.run(module, target, self.numerics)
+                outcome = step.run(module, target, self.numerics, self.tuner)
             if outcome.changed:
                 module.operation.verify()
         except ir.MLIRError as error:
@@ -73,6 +80,8 @@ class Pipeline:
             raise Error(f"pass '{step.name}': {describe(error)}") from error
 
         added = []
+        if self.tuner and outcome.changed and not any(r.rule for r in outcome.remarks):
+            added.append(Remark("declined", step.name, "not tuned: only rules can be timed"))
         if sealed and not outcome.changed:
             added.append(
                 Remark("declined", step.name, "what an inner hlopass.jit produced is sealed")

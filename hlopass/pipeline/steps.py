@@ -4,14 +4,14 @@ import dataclasses
 from collections.abc import Callable
 from typing import Protocol
 
-from jax.extend.mlir import ir, passmanager
+from jax.extend.mlir import ir
 
 from ..errors import Declined, Error
-from ..ir import inlining, raw
+from ..ir import inlining, merging, raw
 from . import driver, rules
 from .passes import Pass
 from .remarks import Remark
-from .rewriter import Rewriter
+from .rewriter import Rewriter, Tuner
 from .target import Target
 
 
@@ -29,7 +29,9 @@ class Step(Protocol):
     def is_named(self) -> bool:
         """Whether the user asked for it, and so expects it to change something."""
 
-    def run(self, module: ir.Module, target: Target, numerics: str) -> Outcome: ...
+    def run(
+        self, module: ir.Module, target: Target, numerics: str, tuner: Tuner | None
+    ) -> Outcome: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,7 +43,7 @@ class PassStep:
     def name(self) -> str:
         return self.options.name
 
-    def run(self, module: ir.Module, target: Target, numerics: str) -> Outcome:
+    def run(self, module: ir.Module, target: Target, numerics: str, tuner: Tuner | None) -> Outcome:
         if reason := self.options.unsupported(target):
             return Outcome(False, (Remark("declined", self.name, reason),))
         if not (self.is_named or self.options.is_default(target)):
@@ -49,12 +51,15 @@ class PassStep:
 
         # Rules must see across calls; but if none fires, the module stays as it came.
         original = None
-        roots = driver.roots(self.options.rules)
-        if roots and all(raw.walk(module.operation, names) for names in ({"func.call"}, roots)):
+        roots = driver.roots(self.options.enabled_rules)
+        if roots and raw.walk(module.operation, roots):
             original = raw.clone_module(module)
-            inlining.expose(module)
+            if "func.call" not in roots:
+                inlining.expose(module)
+            if self.options.merges_duplicates:
+                merging.merge_duplicates(module)
 
-        rw = Rewriter(module, self.options, target, numerics)
+        rw = Rewriter(module, self.options, target, numerics, tuner)
         try:
             self.options.run(rw)
         except Declined as reason:
@@ -63,19 +68,20 @@ class PassStep:
             rw._close()
         if original is not None and not rw._changed:
             raw.restore_module(module, original)
+        if rw._changed and not any(remark.kind == "fired" for remark in rw._remarks):
+            rw.remark("fired", "changed the module")
         return Outcome(rw._changed, tuple(rw._remarks))
 
 
 @dataclasses.dataclass(frozen=True)
 class NativeStep:
     name: str
-    pipeline: str  # in MLIR's own syntax
+    spelling: str  # in our syntax
+    pipeline: str  # in MLIR's
     is_named = True
 
-    def run(self, module: ir.Module, target: Target, numerics: str) -> Outcome:
-        manager = passmanager.PassManager.parse(self.pipeline)
-        manager.enable_verifier(False)  # the runner verifies after every kind of step
-        return _opaque(self.name, module, lambda: manager.run(module.operation))
+    def run(self, module: ir.Module, target: Target, numerics: str, tuner: Tuner | None) -> Outcome:
+        return _opaque(self.name, module, lambda: raw.run_native(module, self.pipeline))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,7 +93,7 @@ class CallableStep:
     def name(self) -> str:
         return rules.name_of(self.function)
 
-    def run(self, module: ir.Module, target: Target, numerics: str) -> Outcome:
+    def run(self, module: ir.Module, target: Target, numerics: str, tuner: Tuner | None) -> Outcome:
         def call() -> None:
             returned = self.function(module)
             if isinstance(returned, ir.Module | str) and returned is not module:

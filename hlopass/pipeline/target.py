@@ -45,6 +45,12 @@ class Target:
     def __str__(self) -> str:
         return self.architecture or "+".join(self.platforms)
 
+    @property
+    def pinned(self) -> str:
+        """A spelling that means the same on any machine. Of several platforms, it names one."""
+        name = self.architecture or self.platforms[0]
+        return f"{name}{{cores={self.cores} jax={'.'.join(map(str, self.jax_version))}}}"
+
     @staticmethod
     def parse(spelling: str | Target) -> Target:
         """Reads `cpu`, `sm_90` and the like, with pins as in `cpu{cores=2 jax=0.12.1}`."""

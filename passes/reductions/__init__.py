@@ -14,6 +14,7 @@ class RestructureReductions(Pass):
 
     rules = (unroll_short_axis, fold)
     default_position = 100
+    merges_duplicates = True
 
     def unsupported(self, target: Target) -> str | None:
         if target.platform != "cpu":

@@ -9,12 +9,13 @@ from jax import lax
 from hlopass import Op, Rewriter, Target, Value, rule
 from hlopass.ir.slicing import TRANSCENDENTAL, Cut, ProducerGraph
 
-from . import xla_cpu
+from . import consistency, xla_cpu
 from .reduction import Combiner, Reduction, match, opaque
 
 # The first stage combines `depth` vectors of `lanes` neighbouring elements, about this many in all.
 _BLOCK = 256
 _VECTOR = 8
+_DEPTHS = (8, 16, 32)  # what `tune` tries
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,6 +58,8 @@ def fold(op: Op, rw: Rewriter) -> Value:
     if site is None or site.length <= xla_cpu.MAX_FUSED_AXIS:
         rw.decline(f"no reduced axis is longer than {xla_cpu.MAX_FUSED_AXIS}")
     rw.weigh(_objection, site)
+    # Where it pays, XLA has fused the arguments into the stored producer already.
+    consistency.require(reduction, graph, rw, arguments=False)
     reduction.require_numerics(rw)
 
     def fusible(whole: Value, part: Value) -> Value:
@@ -70,7 +73,7 @@ def fold(op: Op, rw: Rewriter) -> Value:
         return part
 
     # A remainder is cut from the inputs. Padding them instead defeats vectorization.
-    blocks = _blocks(site)
+    blocks = rw.choose(*(_blocks(site, depth) for depth in (_depth(site), *_DEPTHS)))
     covered = math.prod(blocks)
     cuts = [Cut(site.axes, 0, blocks), Cut(site.axes, covered, (1, site.length - covered, 1))]
     parts = [graph.cut(rw, cut, fusible) for cut in cuts if math.prod(cut.shape)]
@@ -133,9 +136,9 @@ def _depth(site: _Site) -> int:
     return 16 if site.is_costly or (site.stride > 1 and size <= 12) else 8
 
 
-def _blocks(site: _Site) -> tuple[int, int, int]:
+def _blocks(site: _Site, depth: int) -> tuple[int, int, int]:
     """The shape, (count, depth, lanes), of the part that the first stage covers."""
-    length, depth = site.length, _depth(site)
+    length = site.length
     if site.is_for_memory and length * site.stride < xla_cpu.MIN_FOLD_SIZE:
         return _one_block(length, depth)
     lanes = max(1, min(_BLOCK // depth // site.stride, length // depth))

@@ -9,7 +9,7 @@ from jax import lax
 from hlopass import Op, Rewriter, Value, rule
 from hlopass.ir.slicing import ELEMENTWISE, MAX_GRAPH_OPS, TRANSCENDENTAL, Cut, ProducerGraph
 
-from . import xla_cpu
+from . import consistency, xla_cpu
 from .reduction import Combiner, Reduction, match
 
 # The producer is copied once per element, so beyond this not even `force` unrolls.
@@ -18,7 +18,7 @@ _MAX_COPIES = 32
 # 30 against 30.
 _MIN_REUSE, _MIN_PACKED_SIZE = 32, 1 << 18
 _NEVER_MINUS_ZERO = ("stablehlo.abs", "stablehlo.exponential", "chlo.square")
-_REARRANGING = ("stablehlo.broadcast_in_dim", "stablehlo.reshape", "stablehlo.transpose")
+_RESHAPING = ("stablehlo.broadcast_in_dim", "stablehlo.reshape")
 
 
 @rule("stablehlo.reduce", numerics="exact")
@@ -30,13 +30,12 @@ def unroll_short_axis(op: Op, rw: Rewriter) -> Value:
         rw.decline("it does not reduce a short last axis")
     reduction = match(op, rw)
 
-    # A float min or max is often compared with its own operand, as in its gradient. Computed
-    # twice, the operand might round differently, and then nothing would be equal.
     is_selection = reduction.combiner.is_selection
     graph = ProducerGraph(
         reduction.operand, op, lambda shared: not is_selection and shared.name not in TRANSCENDENTAL
     )
     rw.weigh(_objection, reduction, graph, axis)
+    consistency.require(reduction, graph, rw, arguments=True)
     reduction.require_numerics(rw)
 
     def packed(whole: Value, part: Value) -> Value:
@@ -54,7 +53,7 @@ def unroll_short_axis(op: Op, rw: Rewriter) -> Value:
         combiner=reduction.combiner,
         rest=tuple(other - (other > axis) for other in reduction.axes if other != axis),
         signed_zeros=_may_be_minus_zero(reduction.operand),
-        once=_has_several_consumers(op.result),
+        once=reduction.combiner.rounds and _may_be_copied(op.result),
     )
 
 
@@ -65,7 +64,7 @@ def _unrolled(
     total = functools.reduce(combiner.combine, head)
     if rest:
         total = combiner.reduce(combiner.combine(total, last), rest)
-    elif combiner.is_float and once:
+    elif once:
         # XLA would copy elementwise ops into each consumer, and the copies might round apart. It
         # never copies a reduction, and one over a leading axis vectorizes.
         is_head = lax.broadcasted_iota(jnp.int32, (2, *last.shape), 0) == 0
@@ -86,22 +85,23 @@ def _may_be_minus_zero(value: Value) -> bool:
     return not is_square and op.name not in _NEVER_MINUS_ZERO
 
 
-def _has_several_consumers(value: Value) -> bool:
-    """Whether the elementwise work on a value ends in more than one place."""
+def _may_be_copied(value: Value) -> bool:
+    """Unless the elementwise work on a value ends in one reduction, XLA may compute it in several
+    places. That holds for a result too, since XLA inlines the function into its callers."""
     seen: set[Op] = set()
-    ends: set[Value | Op] = set()
+    reductions: set[Op] = set()
     pending = [value]
-    while pending and len(ends) < 2:
-        current = pending.pop()
-        for user in current.users:
-            if user.name not in ELEMENTWISE and user.name not in _REARRANGING:
-                ends.add(user if user.name == "stablehlo.reduce" else current)
+    while pending and len(reductions) < 2 and len(seen) <= MAX_GRAPH_OPS:
+        for user in pending.pop().users:
+            is_reshape = user.name in _RESHAPING and user.result.size == value.size
+            if user.name == "stablehlo.reduce":
+                reductions.add(user)
+            elif user.name not in ELEMENTWISE and not is_reshape:
+                return True
             elif user not in seen:
                 seen.add(user)
                 pending.append(user.result)
-        if len(seen) > MAX_GRAPH_OPS:
-            return True
-    return len(ends) > 1
+    return len(reductions) > 1 or bool(pending)
 
 
 def _objection(reduction: Reduction, graph: ProducerGraph, axis: int) -> str | None:

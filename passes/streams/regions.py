@@ -20,6 +20,7 @@ _CONTROL_FLOW = ("stablehlo.while", "stablehlo.case", "stablehlo.if", "sdy.manua
 # These launch nothing, so alone they make no region.
 _CONSTANTS = ("stablehlo.constant", "sdy.constant")
 _FREE = (*_CONSTANTS, "stablehlo.reshape", "sdy.sharding_constraint")
+_IMPLICIT = ("stablehlo.broadcast_in_dim", "stablehlo.iota")
 
 
 def outline_marked_work(rw: Rewriter, has_streams: bool) -> None:
@@ -61,6 +62,8 @@ class _Outliner:
             pending += self.settle(pending.pop())
 
         ops = holder.blocks[index][:-1]
+        for op in reversed(ops):
+            self.attach(op)
         groups = _group(ops, self.regions, rw.is_pure)
         for ((stream, _), group), call in zip(
             groups.items(), rw.outline(list(groups.values()), "on_stream"), strict=True
@@ -69,6 +72,18 @@ class _Outliner:
             rw.set_frontend_attributes(call, inlineable="false")
             self.keep(call, f"put {len(group)} op{'s' * (len(group) > 1)} on stream {stream}")
         return [op for op in holder.blocks[index] if op not in self.regions]
+
+    def attach(self, op: Op) -> None:
+        """JAX marks only the last op of each operation, and not its broadcasts or inner steps."""
+        if marks.stream_of(op) is not None or op.name in _CONSTANTS or op.name in _CONTROL_FLOW:
+            return
+        users = [user for result in op.results for user in result.users]
+        streams = {None if user in self.regions else marks.stream_of(user) for user in users}
+        if len(streams) != 1 or None in streams or not all(map(op.is_beside, users)):
+            return
+        is_part = op.name in _IMPLICIT or any(map(op.has_same_origin, users))
+        if is_part and self.rw.is_pure(op) and not self.inside.streams(op):
+            marks.set_stream(self.rw, op, streams.pop())
 
     def keep(self, call: Op, message: str) -> None:
         self.rw.set_attribute(self.rw.callee(call), "no_inline", ir.UnitAttr.get())

@@ -72,6 +72,11 @@ def test_static_arguments_come_from_the_jit():
     assert_close(hlopass.export(f)(3, X).call(X), X[:3] * 9)
 
 
+def test_asking_for_stricter_numerics_than_the_jits_own_warns():
+    with pytest.warns(hlopass.PassWarning, match="the innermost choice wins"):
+        hlopass.export(hlopass.jit(jnp.sin), numerics="exact")
+
+
 def test_the_result_runs_without_hlopass(tmp_path):
     def chamfer(p):
         return ((p[:, None] - p[None] + 1) ** 2).sum(-1).min(1).mean()

@@ -1,5 +1,6 @@
 """`outline-gemms`. Kernels are compiled for real and emulated; none runs on a GPU."""
 
+import dataclasses
 import functools
 import hashlib
 import sys
@@ -20,8 +21,7 @@ from hlopass.ir import raw
 from hlopass.passes.gemms import matmul
 from hlopass.passes.gemms.kernel import gemm
 from hlopass.pipeline.target import ARCHITECTURES
-from support import assert_close, lowered, normal, spec
-from support.emulation import emulate
+from support import assert_close, emulation, lowered, normal, spec
 
 A, B = spec(256, 512, dtype="bfloat16"), spec(512, 384, dtype="bfloat16")
 
@@ -74,7 +74,7 @@ def test_the_attributes_equal_those_of_nvidias_lowering(monkeypatch, m, blocks):
 @pytest.mark.parametrize("contracted", [(1, 0), (0, 0), (1, 1), (0, 1)])
 @pytest.mark.parametrize(
     ("m", "n", "k", "dtype", "result"),
-    [(8, 8, 8, "float16", None), (1288, 264, 72, "bfloat16", None), (136, 8, 200, "float16", "f")],
+    [(8, 8, 8, "float16", None), (1160, 136, 72, "bfloat16", None), (136, 8, 200, "float16", "f")],
 )
 def test_the_emulated_kernel_computes_the_product(monkeypatch, contracted, m, n, k, dtype, result):
     def product(a, b):
@@ -83,16 +83,10 @@ def test_the_emulated_kernel_computes_the_product(monkeypatch, contracted, m, n,
 
     a, b = normal(m, k, dtype=dtype), normal(k, n, dtype=dtype, seed=1)
     a, b = a if contracted[0] == 1 else a.T, b if contracted[1] == 0 else b.T
-    results = []
-
-    def launch(rw, kernel, grid, inputs, outputs, constants):
-        assert [value.shape for value in inputs] == [a.shape, b.shape]
-        results.append(emulate(kernel, grid, (a, b), *outputs, constants))
-        return (rw.emit(lambda: results[0]),)
-
-    monkeypatch.setattr(cutile, "launch", launch)
-    outlined(product, a, b)
-    assert_close(results, [product(a, b)], tolerance=1e-2)
+    monkeypatch.setattr(cutile, "launch", emulation.launch)
+    exported = outlined(product, a, b)
+    on_cpu = dataclasses.replace(exported, platforms=("cpu",))
+    assert_close(on_cpu.call(a, b), product(a, b), tolerance=1e-2)
 
 
 def test_backward_products_are_outlined_too():

@@ -83,9 +83,9 @@ def test_sums_are_as_accurate_as_before(rule, shape, dtype):
 def test_nan_and_infinities(rule, shape, name):
     x = normal(*shape)
     x[0, -1], x[1, 0], x[2, 1], x[2, 2] = np.nan, np.inf, np.inf, -np.inf
-    after, _ = run_both(rule, lambda x: getattr(jnp, name)(x * 2, axis=1), x)
+    after, _ = run_both(rule, lambda x: getattr(jnp, name)(x * jnp.ones((2, 1, 1)), axis=2)[0], x)
     with np.errstate(invalid="ignore"):  # NumPy judges: XLA itself drops NaNs on some versions
-        assert_close(after, getattr(np, name)(x * 2, axis=1), tolerance=1e-3)
+        assert_close(after, getattr(np, name)(x, axis=1), tolerance=1e-3)
 
 
 @pytest.mark.parametrize(("rule", "shape"), [(FOLD, (2, 99)), (UNROLL, (9, 3))])
@@ -105,6 +105,54 @@ def test_the_gradient_of_a_min_finds_the_minimum():
     """It compares each distance with the least, so both must be computed alike."""
     gradient = jax.grad(lambda p, q: distances(p, q).min(1).mean())
     assert_close(*run_both(UNROLL, gradient, normal(150, 3), normal(170, 3, seed=1)))
+
+
+Z, W, C = (normal(5000, 3, seed=seed) for seed in range(3))
+
+
+def pairs(z, w, c):
+    return z[:700, None] * 1.1 - w[None, :513] * 0.3
+
+
+@pytest.mark.parametrize("producer", [lambda z, w, c: z * w + c, pairs])
+@pytest.mark.parametrize("reduce", [jnp.max, jnp.min])
+def test_the_gradient_of_an_extreme_of_products_is_finite(producer, reduce):
+    def f(*args):
+        return reduce(producer(*args), -1).sum()
+
+    expected = jax.jit(jax.grad(f))(Z, W, C)
+    assert_close(hlopass.jit(jax.grad(f))(Z, W, C), expected, tolerance=1e-4)
+    assert_close(jax.grad(hlopass.jit(f))(Z, W, C), expected, tolerance=1e-4)
+
+
+@pytest.mark.parametrize("softmax", [jax.nn.softmax, jax.nn.log_softmax])
+@pytest.mark.parametrize("logits", [lambda z: z / 1e-10, lambda z: (z + (W > 0) * -1e9) / 0.07])
+def test_softmax_of_huge_scaled_logits_is_finite(softmax, logits):
+    assert np.isfinite(hlopass.jit(lambda z: softmax(logits(z)))(Z)).all()
+    assert np.isfinite(jax.jit(lambda z: hlopass.jit(softmax)(logits(z)))(Z)).all()
+
+
+@pytest.mark.parametrize(
+    "count",
+    [
+        lambda p, q: hlopass.jit(lambda p, q: is_least(distances(p, q), distances(p, q)))(p, q),
+        lambda p, q: jax.jit(lambda p, q: is_least(*[hlopass.jit(distances)(p, q)] * 2))(p, q),
+    ],
+    ids=["written twice", "from an inner jit"],
+)
+def test_a_value_equals_itself(count):
+    assert count(Z[:700], W[:513]) == 700
+
+
+def is_least(a, b):
+    return (a == b.min(1, keepdims=True)).sum()
+
+
+def test_a_constant_in_a_loop_is_not_merged_with_one_outside():
+    def f(x):
+        return jnp.cos(lax.fori_loop(0, 3, lambda _, x: x * 3, x * 3)).sum()
+
+    assert hlopass.jit(f).lower(spec(99)).as_text().count("dense<3.0") == 2
 
 
 def test_a_producer_that_is_also_a_result():

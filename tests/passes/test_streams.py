@@ -1,5 +1,7 @@
 """`assign-streams`, judged by the thunks of the real XLA:GPU compiler. Nothing runs on a GPU."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import pytest
@@ -109,6 +111,14 @@ def test_results_are_unchanged(program):
 def test_a_second_run_changes_nothing(program):
     once = hlopass.rewrite(lowered(program, X), target="sm_90")
     assert hlopass.rewrite(once, target="sm_90") == once
+
+
+@pytest.mark.parametrize("chain", [jax.nn.softmax, lambda x: jax.nn.gelu(x @ x)])
+def test_a_chain_is_one_region_though_jax_marks_only_some_of_its_ops(chain):
+    lowered = hlopass.jit(hlopass.stream(1)(chain)).lower(on_h100(256, 256))
+    assert streams_in_thunks(lowered) == [1]
+    (program,) = re.findall(r"func\.func private @\w+_rewritten.*?return", lowered.as_text(), re.S)
+    assert "= stablehlo." not in program
 
 
 def test_without_the_pass_xla_ignores_a_mark():

@@ -139,6 +139,30 @@ def test_a_rule_for_no_op_gets_a_suggestion():
         hlopass.rewrite(lowered(normalize, X), rule("divide")(lambda op, rw: None))
 
 
+def test_a_rule_can_match_a_call():
+    drop = rule("func.call")(lambda op, rw: op.operands[0])
+    assert_close(hlopass.jit(lambda x: jax.nn.silu(x) + 1, pipeline=drop)(X), X + 1)
+
+
+def test_a_complex_constant_is_no_number_to_a_rule():
+    assert_close(hlopass.jit(lambda x: x * 7 * 2j, pipeline=seven_to_nine)(X), jnp.asarray(X * 18j))
+
+
+def test_a_rule_can_be_switched_off():
+    def fired(pipeline):
+        report = hlopass.explain(lambda x: (x * x).sum(1).sum(), spec(99, 3), pipeline=pipeline)
+        return {remark.rule for remark in report.fired}
+
+    assert fired("default{force}") == {"fold", "unroll-short-axis"}
+    assert fired("default{force disable=unroll-short-axis}") == {"fold"}
+    assert fired("restructure-reductions{force disable=fold}") == {"unroll-short-axis"}
+    assert not fired("default{force disable='fold,unroll-short-axis'}")
+    assert not fired("default{force disable=restructure-reductions}")
+    for name in ("default", "restructure-reductions"):
+        with pytest.raises(hlopass.Error, match="no rule 'flod' to disable; did you mean 'fold'"):
+            fired(name + "{disable=flod}")
+
+
 def test_options_reach_the_rules():
     @rule("stablehlo.sine", numerics="fast")
     def scale(op, rw):

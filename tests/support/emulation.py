@@ -1,22 +1,25 @@
-"""Runs a cuTile kernel's own source with NumPy in place of `ct`.
+"""Runs a cuTile kernel's own source with JAX in place of `ct`, as ordinary StableHLO.
 
 This checks indexing, padding and the grid. It says nothing of code generation or of how tensor
-cores round.
+cores round. Whatever a kernel reads out of bounds, or leaves unwritten, is NaN.
 """
 
 import itertools
 import types
 
+import jax.numpy as jnp
 import numpy as np
 
 
 class _Tiles:
-    float32 = np.float32
+    float32 = jnp.float32
     PaddingMode = types.SimpleNamespace(ZERO=0)
-    minimum, transpose, zeros = map(staticmethod, (min, np.transpose, np.zeros))
+    minimum, transpose, zeros, astype = map(
+        staticmethod, (min, jnp.transpose, jnp.zeros, jnp.astype)
+    )
 
-    def __init__(self, block, writes):
-        self.block, self.writes = block, writes
+    def __init__(self, block):
+        self.block = block
 
     def bid(self, axis):
         return self.block[axis]
@@ -24,23 +27,27 @@ class _Tiles:
     def cdiv(self, a, b):
         return -(-a // b)
 
-    def astype(self, tile, dtype):
-        return tile.astype(dtype)
-
     def mma(self, a, b, total):
         return a.astype(total.dtype) @ b.astype(total.dtype) + total
 
     def load(self, array, index, shape, padding_mode=np.nan):
-        tile = np.full(shape, padding_mode, array.dtype)
         inside = array[_window(array, index, shape)]
-        tile[tuple(map(slice, inside.shape))] = inside
-        return tile
+        overhang = [(0, size - n) for size, n in zip(shape, inside.shape, strict=True)]
+        return jnp.pad(inside, overhang, constant_values=padding_mode)
 
-    def store(self, array, index, tile):
-        assert tile.dtype == array.dtype
-        window = _window(array, index, tile.shape)
-        array[window] = tile[tuple(map(slice, array[window].shape))]
-        self.writes[window] += 1
+    def store(self, output, index, tile):
+        window = _window(output, index, tile.shape)
+        assert tile.dtype == output.dtype and not output.is_written[window].any()
+        output.is_written[window] = True
+        inside = tile[tuple(map(slice, output.is_written[window].shape))]
+        output.value = output.value.at[window].set(inside)
+
+
+class _Output:
+    def __init__(self, like):
+        self.shape, self.dtype = like.shape, like.dtype
+        self.value = jnp.full(like.shape, np.nan, like.dtype)
+        self.is_written = np.zeros(like.shape, bool)
 
 
 def _window(array, index, shape):
@@ -49,11 +56,14 @@ def _window(array, index, shape):
     return tuple(slice(start, start + size) for start, size in zip(starts, shape, strict=True))
 
 
-def emulate(kernel, grid, inputs, output, constants):
-    source = kernel._annotated_function.pyfunc
-    result, writes = np.zeros(output.shape, output.dtype), np.zeros(output.shape, int)
-    for block in itertools.product(*map(range, grid)):
-        run = types.FunctionType(source.__code__, {"ct": _Tiles(block, writes)})
-        run(*inputs, result, *constants)
-    assert (writes == 1).all(), "an element was not written exactly once"
-    return result
+def launch(rw, kernel, grid, inputs, outputs, constants):
+    """Stands in for `hlopass.gpu.cutile.launch`."""
+    code = kernel._annotated_function.pyfunc.__code__
+
+    def run(*arrays):
+        results = list(map(_Output, outputs))
+        for block in itertools.product(*map(range, grid)):
+            types.FunctionType(code, {"ct": _Tiles(block)})(*arrays, *results, *constants)
+        return tuple(result.value for result in results)
+
+    return rw.emit(run, *inputs)

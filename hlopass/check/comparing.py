@@ -1,0 +1,140 @@
+"""Runs a program before and after on one case, and gathers the evidence that judging needs."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+from jax.extend.mlir import ir
+
+from .. import helper
+from ..errors import Error, describe
+from . import inputs, judging, reference
+from .harness import Unrunnable
+from .inputs import Case
+from .judging import Output
+from .programs import Arrays, Program
+from .report import Result
+
+# Disturbed runs. A near tie falls the other way in about one of three, so after the most it is
+# missed once in ten million. Only an unexplained difference needs more than the fewest.
+_FEWEST_RUNS, _MOST_RUNS = 4, 40
+_NEARBY_RUNS = 24
+# A program with a loop is stopped after this long, and this many times its slowest run so far.
+_SECONDS, _FIRST_SECONDS, _SLOWDOWN = 2, 10, 30
+
+
+class Comparer:
+    def __init__(self, original: Program, level: str) -> None:
+        self.original = original
+        self.level = level
+        self.notes: dict[str, None] = {}
+
+    def cases(self, given: Sequence[np.ndarray | None] | None = None) -> Iterator[Case]:
+        specs, constants = self.original.inputs, inputs.constants_in(self.original.module)
+        if given is None or not self.original.accepts(given):
+            if given is not None:
+                self.notes["it has state beside its arguments, so all inputs were generated"] = None
+            given = [None] * len(specs)
+        return inputs.cases(specs, given, constants, self.level)
+
+    def compare(self, rewritten: Program, case: Case) -> Result:
+        original = self.original
+        if (rewritten.inputs, rewritten.outputs) != (original.inputs, original.outputs):
+            return Result(case.name, "failed", "the arguments or results have changed")
+        try:
+            # The user's own run ends, however long it takes.
+            before = original.run(case.inputs, None if case.name == inputs.GIVEN else self._limit())
+        except Error as error:
+            return Result(case.name, "not checked", f"running the original: {error}")
+        try:
+            after = rewritten.run(case.inputs, self._limit() + _FIRST_SECONDS / 2)
+        except Error as error:
+            status = "not checked" if isinstance(error, Unrunnable) else "failed"
+            return Result(case.name, status, f"running the rewritten program: {error}")
+        try:
+            with np.errstate(all="ignore"):
+                complaint = self._judge(rewritten, case.inputs, before, after)
+        except Error as error:
+            detail = f"the results differ, and there is no float64 run to judge by: {error}"
+            return Result(case.name, "not checked", detail)
+        return Result(case.name, "failed" if complaint else "passed", complaint or "")
+
+    def _limit(self) -> float:
+        slowest = self.original.slowest
+        return _SECONDS + _SLOWDOWN * slowest if slowest else _FIRST_SECONDS
+
+    def _judge(
+        self, rewritten: Program, given: Arrays, before: Arrays, after: Arrays
+    ) -> str | None:
+        is_exact = self.level == "exact"
+        pairs = enumerate(zip(before, after, strict=True))
+        changed = [i for i, pair in pairs if not judging.identical(*pair, is_exact).all()]
+        if not changed:
+            return None
+        truth = self._wide(self._reference, given, seed=0)
+        outputs = {i: Output(before[i], after[i], truth[i], self.level) for i in changed}
+
+        def any_output(test: Callable[[Output], object]) -> bool:
+            return any(test(output) for output in outputs.values())
+
+        for seed in range(1, _MOST_RUNS + 1):
+            if seed > _FEWEST_RUNS and not any_output(lambda output: output.strays().any()):
+                break
+            try:
+                results = self._wide(self._reference, given, seed)
+            except helper.TimedOut:  # a loop that waits for a fixed point may never find it
+                if any_output(Output.complaint):
+                    raise
+                break
+            for index, output in outputs.items():
+                output.add_disturbed(results[index])
+
+        for seed in range(1, _MOST_RUNS + 1):
+            if any_output(lambda output: output.inexact().any()):
+                results = self._wide(self._shifting, given, seed)
+                for index, output in outputs.items():
+                    output.add_shifted(results[index])
+
+        if any_output(lambda output: output.is_near_miss() and output.complaint()):
+            for runs in itertools.islice(self._nearby(rewritten, given), _NEARBY_RUNS):
+                for index, output in outputs.items():
+                    output.add_nearby(*(results[index] for results in runs))
+
+        for index, output in outputs.items():
+            if complaint := output.complaint():
+                return f"result {index}{complaint}"
+            if output.is_chaotic():
+                note = f"result {index} depends so much on rounding that some cases say little"
+                self.notes[note] = None
+        return None
+
+    def _nearby(self, rewritten: Program, given: Arrays) -> Iterator[tuple[Arrays, ...]]:
+        """Scaling every float alike keeps the inputs' structure, and changes each rounding."""
+        for scale in np.random.default_rng(0).uniform(0.9, 1, _NEARBY_RUNS):
+            near = [
+                np.asarray(x * scale, x.dtype) if inputs.is_inexact(x.dtype) else x for x in given
+            ]
+            try:
+                pair = [program.run(near, self._limit()) for program in (self.original, rewritten)]
+                yield *pair, self._wide(self._reference, near, seed=0)
+            except Error:
+                return
+
+    def _wide(self, program: Program, given: Arrays, seed: int) -> Arrays:
+        return program.run([*given, np.array(seed)], self._limit() * 3)
+
+    @functools.cached_property
+    def _reference(self) -> Program:
+        return self._build(only_what_xla_chooses=False)
+
+    @functools.cached_property
+    def _shifting(self) -> Program:
+        return self._build(only_what_xla_chooses=True)
+
+    def _build(self, only_what_xla_chooses: bool) -> Program:
+        try:
+            module = reference.build(self.original.module, only_what_xla_chooses)
+        except (ir.MLIRError, TypeError, ValueError) as error:
+            raise Error(describe(error).partition("\n")[0]) from error
+        return Program(module, self.original.callbacks)

@@ -1,0 +1,142 @@
+"""The numerics contract, applied to one output of one run."""
+
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+import numpy as np
+
+from .inputs import is_inexact
+
+# The contract's "twice the original's error, or a few ulp".
+_FACTOR, _ULPS = 2, 4
+# How far past the furthest disturbed run an element may lie.
+_MARGIN = 1.5
+# The disturbed runs reorder each sum, and `fast` may rearrange whole expressions.
+_FAST_MARGIN = 8
+# An error of the original beyond this many spreads is a jump, as at a threshold, and says nothing
+# of how accurate its other elements are.
+_JUMP = 256
+
+
+def identical(before: np.ndarray, after: np.ndarray, with_signs: bool) -> np.ndarray:
+    """By element. All NaNs are alike."""
+    if not is_inexact(before.dtype):
+        return before == after
+    a, b = (np.stack([wide.real, wide.imag]) for wide in map(_wide, (before, after)))
+    is_equal = (a == b) & (np.signbit(a) == np.signbit(b)) if with_signs else a == b
+    return (is_equal | (np.isnan(a) & np.isnan(b))).all(0)
+
+
+def distance(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Infinite if only one is finite, or between opposite infinities."""
+    gap = np.abs(_wide(a) - _wide(b))
+    if not is_inexact(a.dtype):
+        return np.maximum(gap, a != b)  # 64-bit integers do not fit a float
+    a, b = _wide(a), _wide(b)
+    are_opposite = np.isinf(a) & np.isinf(b) & (a.real == -b.real) & (a.real != 0)
+    is_apart = (np.isfinite(a) != np.isfinite(b)) | are_opposite
+    return np.where(is_apart, np.inf, np.where(np.isfinite(a), gap, 0))
+
+
+def _wide(x: np.ndarray) -> np.ndarray:
+    return x.astype(complex if x.dtype.kind == "c" else float, copy=False)
+
+
+class Output:
+    """One output before and after, and the evidence so far on how far it may move."""
+
+    def __init__(self, before: np.ndarray, after: np.ndarray, truth: np.ndarray, level: str):
+        self.before, self.after, self.truth, self.level = before, after, truth, level
+        self.is_float = is_inexact(before.dtype)
+        self.differs = ~identical(before, after, with_signs=level == "exact")
+        self.error_before, self.error_after = distance(before, truth), distance(after, truth)
+        self.ulp = self._ulp(truth)
+        self.spread = np.zeros(before.shape)  # of the disturbed runs around the truth
+        self.may_shift = np.zeros(before.shape, bool)  # through XLA's own choices
+        # On nearby inputs: the original's error, the rewrite's, and an ulp.
+        self.nearby: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
+
+    def _ulp(self, truth: np.ndarray) -> np.ndarray:
+        if not self.is_float:
+            return np.zeros(truth.shape)
+        info = jnp.finfo(self.before.dtype)
+        size = np.where(np.isfinite(truth), np.abs(truth), 0)
+        return size * float(info.eps) + float(info.tiny)
+
+    def add_disturbed(self, result: np.ndarray) -> None:
+        self.spread = np.maximum(self.spread, distance(result, self.truth))
+
+    def add_shifted(self, result: np.ndarray) -> None:
+        self.may_shift = self.may_shift | (distance(result, self.truth) > 0)
+
+    def add_nearby(self, before: np.ndarray, after: np.ndarray, truth: np.ndarray) -> None:
+        self.nearby.append((distance(before, truth), distance(after, truth), self._ulp(truth)))
+
+    def allowed(self) -> np.ndarray:
+        """The error that each element may have. It is infinite where the original itself has lost
+        the answer, by overflow or by dropping a NaN."""
+        unit = self.spread + self.ulp
+        margin = _MARGIN * (_FAST_MARGIN if self.level == "fast" else 1)
+        # Long sums and library functions err by more than the disturbed runs do.
+        for error in (self.error_before, *(row[0] for row in self.nearby)) if self.is_float else ():
+            ratios = error / unit
+            margin = max(margin, _FACTOR * np.max(ratios, where=ratios < _JUMP, initial=0))
+        allowed = np.maximum(margin * unit, _FACTOR * self.error_before)
+        is_exempt = self.level == "fast" and self.is_float and ~np.isfinite(_wide(self.before))
+        return np.where(is_exempt, np.inf, allowed)
+
+    def strays(self) -> np.ndarray:
+        return self.differs & (self.error_after > self.allowed())
+
+    def is_near_miss(self) -> bool:
+        """Whether the original's error on nearby inputs might yet excuse the strays."""
+        limit = _FACTOR * _JUMP * (self.spread + self.ulp)
+        return self.is_float and bool((self.error_after <= limit)[self.strays()].all())
+
+    def inexact(self) -> np.ndarray:
+        """The elements that `exact` should have kept to the bit."""
+        is_lost = np.isinf(self.error_before) & (self.error_after == 0)
+        is_lost |= (not self.is_float) & (self.error_before > 0) & (self.error_after == 0)
+        is_other_kind = np.isnan(_wide(self.before)) != np.isnan(_wide(self.after))
+        is_excused = is_lost | self.may_shift | (is_other_kind & np.isinf(self.spread))
+        return self.differs & ~is_excused & (self.level == "exact")
+
+    def typical_errors(self) -> tuple[float, float] | None:
+        """Before and after, if the rewrite is on the whole less accurate than the contract allows.
+
+        Each element may be within what some reordering could do, and this still hold. With no
+        nearby runs yet it is a suspicion: one number's error is mostly luck.
+        """
+        rows = self.nearby or [(self.error_before, self.error_after, self.ulp)]
+        before, after, ulp = (np.concatenate([row[i].ravel() for row in rows]) for i in range(3))
+        usable = np.isfinite(before) & np.isfinite(after)
+        if self.level == "fast" or not self.is_float or not usable.any():
+            return None
+        old, new, unit = (float(np.quantile(x[usable], 0.75)) for x in (before, after, ulp))
+        luck = 1 + 6 / np.sqrt(usable.sum()) if self.nearby else 1
+        return (old, new) if new > max(_FACTOR * luck * old, _ULPS * unit) else None
+
+    def is_chaotic(self) -> bool:
+        """Whether most of what differs could have been almost anything."""
+        is_loose = self.allowed() > 0.25 * np.abs(_wide(self.truth)).mean()
+        return self.is_float and (is_loose & self.differs).sum() > self.differs.size / 2
+
+    def complaint(self) -> str | None:
+        for wrong in (self.strays(), self.inexact()):
+            if wrong.any():
+                return self._worst(wrong)
+        if errors := self.typical_errors():
+            return " has a typical error of {1:.2g}, and had one of {0:.2g}".format(*errors)
+        return None
+
+    def _worst(self, wrong: np.ndarray) -> str:
+        excess = np.nan_to_num(self.error_after / (self.allowed() + 1e-300))
+        at = np.unravel_index(np.argmax(np.where(wrong, excess, -1)), wrong.shape)
+        message = f"{_index(at)} is {self.after[at]!s}, and was {self.before[at]!s}"
+        if self.is_float and 0 < self.error_after[at] < np.inf:
+            message += f" ({self.truth[at]:.12g} in float64)"
+        return message + f"; {wrong.sum()} of {wrong.size} elements are wrong" * (wrong.size > 1)
+
+
+def _index(at: Sequence[np.intp]) -> str:
+    return f"[{', '.join(map(str, at))}]" if at else ""

@@ -1,0 +1,254 @@
+"""The original program in float64, with rounding that can be played out in other ways.
+
+The module gets one more argument, a seed. With 0 it computes the reference. With any other, each op
+that would round in the original adds a random error of the size that rounding, or reordering its
+terms, could. How far an output then moves is how far a correct rewrite may move it: hardly at all
+for `exp(x)`, more after cancellation, and anywhere after a chaotic loop or a near tie.
+"""
+
+import functools
+import itertools
+import re
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import stablehlo
+
+from ..ir import inlining, raw, slicing, tracing, values
+
+# The random error is up to this many ε: more than real rounding, so that it crosses any threshold
+# that real rounding can.
+AMPLITUDE = 2
+
+_NARROW = re.compile(r"(?<=[<x])(?:bf16|f16|f32|f8E\w+)(?=>)")
+# These keep their own types, with conversions around them.
+_ISLANDS = {"chlo.next_after", "sdy.constant"} | slicing.named(
+    "stablehlo", "bitcast_convert constant custom_call rng_bit_generator"
+)
+_CONTROL_FLOW = slicing.named("stablehlo", "case if while")
+_ADDS = slicing.named("stablehlo", "add subtract")
+_PRODUCTS = slicing.named("stablehlo", "convolution dot dot_general") | {"chlo.ragged_dot"}
+_REDUCTIONS = slicing.named(
+    "stablehlo", "all_reduce reduce reduce_scatter reduce_window scatter select_and_scatter"
+)
+_MIXING = slicing.named("stablehlo", "cholesky fft triangular_solve")
+_MULTIPLIES = slicing.named("stablehlo", "divide multiply") | {"chlo.square"}
+_ROUNDING = (
+    slicing.TRANSCENDENTAL
+    | _MULTIPLIES
+    | slicing.named("stablehlo", "composite convert rsqrt sqrt")
+)
+_PASSING = slicing.named("stablehlo", "broadcast_in_dim negate reshape select slice transpose")
+
+
+def build(harnessed: ir.Module, only_what_xla_chooses: bool = False) -> ir.Module:
+    """With `only_what_xla_chooses`, errors are added just where `exact` lets results shift."""
+    with harnessed.context, ir.Location.unknown():
+        module = raw.clone_module(harnessed)
+        _inline_all(module)
+        main = raw.symbols(module)["main"]
+        block = raw.body(main)
+        assert block is not None
+        ops = set(map(raw.address, raw.walk(main)))
+        noise = _Noise(_widen(module), ops, only_what_xla_chooses)
+        noise.add_to(block, block.add_argument(values.tensor_type((), np.uint64), main.location))
+        raw.update_signature(main)
+        module.operation.verify()
+    return module
+
+
+def _inline_all(module: ir.Module) -> None:
+    for op in raw.walk(module.operation, {"func.func", "func.call"}):
+        for name in list(op.attributes):
+            if name not in ("callee", "function_type", "sym_name", "sym_visibility"):
+                del op.attributes[name]
+    inlining.expose(module, max_shared_ops=float("inf"))
+
+
+def _widen(module: ir.Module) -> dict[ir.Value, np.dtype]:
+    """Returns the dtype that each floating-point value had."""
+    wide = functools.cache(lambda type: ir.Type.parse(_NARROW.sub("f64", str(type))))
+    ops = raw.walk(module.operation)
+    islands = [(op, [value.type for value in op.operands]) for op in ops if op.name in _ISLANDS]
+    dtypes = {}
+    for op in ops:
+        arguments = [arg for region in op.regions for block in region for arg in block.arguments]
+        for value in (*arguments, *op.results):
+            spec = values.spec_of(value.type)
+            if spec is not None and jnp.issubdtype(spec.dtype, jnp.inexact):
+                dtypes[value] = spec.dtype
+            if op.name not in _ISLANDS:
+                value.set_type(wide(value.type))
+        if op.name == "func.func":
+            op.attributes["function_type"] = ir.TypeAttr.get(
+                wide(op.attributes["function_type"].value)
+            )
+        elif op.name == "stablehlo.dot_general" and "algorithm" in op.attributes:
+            del op.attributes["algorithm"]
+
+    for op, _ in islands:
+        for result in op.results:
+            if wide(result.type) != result.type:
+                widened = stablehlo.convert(wide(result.type), result, ip=_after(op))
+                result.replace_all_uses_except(widened, widened.owner.operation)
+                dtypes[widened] = dtypes.get(result, np.dtype(np.float32))
+    for op, types in islands:
+        for index, (value, type) in enumerate(zip(op.operands, types, strict=True)):
+            if value.type != type:
+                op.operands[index] = stablehlo.convert(type, value, ip=ir.InsertionPoint(op))
+    for op in ops:
+        if op.name == "stablehlo.reduce":
+            _keep_nans(op)
+    return dtypes
+
+
+def _keep_nans(reduce: ir.Operation) -> None:
+    """On JAX 0.10 and 0.11 a long min or max drops NaNs, unless its reducer looks unusual."""
+    end = raw.children(reduce.regions[0].blocks[0])[-1]
+    if str(end.operands[0].type) == "tensor<f64>":
+        with ir.InsertionPoint(end):
+            end.operands[0] = stablehlo.reduce_precision(end.operands[0], 11, 52)
+
+
+def _after(op: ir.Operation) -> ir.InsertionPoint:
+    return ir.InsertionPoint.after(op)
+
+
+class _Noise:
+    def __init__(self, dtypes: dict[ir.Value, np.dtype], ops: set[int], is_exact: bool) -> None:
+        self.dtypes = dtypes
+        self.original_ops = ops
+        self.is_exact = is_exact
+        self.sums: dict[ir.Value, ir.Value] = {}  # for a sum, that of its terms' absolute values
+        self.products: set[ir.Value] = set()  # what XLA might fuse into an add
+        self.templates: dict[Any, ir.Module] = {}
+
+    def add_to(self, block: ir.Block, seed: ir.Value) -> None:
+        ops = raw.children(block)
+        for op, following in itertools.pairwise(ops):
+            if op.name == "sdy.manual_computation":
+                body = _with_operand(op, seed)
+                self.add_to(body, body.arguments[len(body.arguments) - 1])
+            elif op.name in _CONTROL_FLOW:
+                for region in op.regions:
+                    self.add_to(region.blocks[0], seed)
+            elif raw.address(op) in self.original_ops:
+                for result in filter(self.dtypes.__contains__, op.results):
+                    self.disturb(op, result, seed, following)
+
+    def disturb(self, op: ir.Operation, y: ir.Value, seed: ir.Value, before: ir.Operation) -> None:
+        dtype, uses = self.dtypes[y], list(y.uses)
+        has_product = not self.products.isdisjoint(op.operands)
+        if op.name in _MULTIPLIES or (op.name in _PASSING and has_product):
+            self.products.add(y)
+        if op.name == "stablehlo.negate" and op.operands[0] in self.sums:
+            self.sums[y] = self.sums[op.operands[0]]
+        # XLA skips roundings to 16 bits as it sees fit.
+        may_shift = op.name in _PRODUCTS | _REDUCTIONS or (op.name in _ADDS and has_product)
+        if self.is_exact and not may_shift and dtype.itemsize > 2:
+            return
+        if (size := self.size_of(op, y, before)) is None:
+            return
+        noisy = self.emit(before, _disturbed, y, size, seed, dtype=dtype)
+        for use in uses:
+            use.owner.operands[use.operand_number] = noisy
+        self.dtypes[noisy] = dtype
+        if op.name in _ADDS or op.name in _REDUCTIONS:
+            self.sums[noisy] = size
+        if y in self.products:
+            self.products.add(noisy)
+
+    def size_of(self, op: ir.Operation, y: ir.Value, before: ir.Operation) -> ir.Value | None:
+        """What the op's rounding error is proportional to. None if it does not round."""
+        reducer = {inner.name for inner in raw.walk(op)} if op.name in _REDUCTIONS else set()
+        is_sum = "stablehlo.add" in reducer and reducer.isdisjoint(_ROUNDING)
+        if op.name in _ADDS or op.name in _PRODUCTS or is_sum:
+            twin = op.clone(ir.InsertionPoint(before)).operation
+            for index, value in enumerate(op.operands):
+                is_selector = op.name == "stablehlo.select_and_scatter" and index == 0
+                if value in self.dtypes and not is_selector:
+                    known = self.sums.get(value) if op.name not in _PRODUCTS else None
+                    twin.operands[index] = known or self.emit(twin, _absolute, value)
+            if op.name != "stablehlo.subtract":
+                return twin.results[list(op.results).index(y)]
+            return stablehlo.add(*twin.operands, ip=ir.InsertionPoint(before))
+        if op.name in _MIXING:
+            return self.emit(before, _largest, y)
+        if op.name == "stablehlo.convert" and op.operands[0] in self.dtypes:
+            was, now = (jnp.finfo(self.dtypes[value]) for value in (op.operands[0], y))
+            return y if was.nmant > now.nmant or was.maxexp > now.maxexp else None
+        if not reducer.isdisjoint(_ROUNDING):  # such as a product: each term adds an error
+            terms = values.spec_of(op.operands[0].type)
+            return self.emit(before, _compounded, y, terms=1 if terms is None else terms.size)
+        return y if op.name in _ROUNDING else None
+
+    def emit(
+        self, before: ir.Operation, function: Callable[..., Any], *operands: ir.Value, **static: Any
+    ) -> ir.Value:
+        key = function, *(value.type for value in operands), *static.items()
+        if key not in self.templates:
+            specs = [s for value in operands if (s := values.spec_of(value.type)) is not None]
+            bound = functools.partial(function, **static)
+            self.templates[key], _ = tracing.trace(bound, specs, ("cpu",), x64=True)
+        main = raw.symbols(self.templates[key])["main"]
+        return inlining.paste(main, operands, before, relocate=None)[1][0]
+
+
+def _with_operand(op: ir.Operation, scalar: ir.Value) -> ir.Block:
+    """Hands a scalar into a `shard_map`, which cannot see out. Returns its new body."""
+    attributes = dict(op.attributes.items())
+    shardings = str(attributes["in_shardings"]).removesuffix("]>")
+    mesh = re.search(r"<(@[\w$.-]+|mesh<.*?>),", shardings + str(attributes["out_shardings"]))
+    separator = ", " * bool(len(op.operands))
+    attributes["in_shardings"] = ir.Attribute.parse(
+        f"{shardings}{separator}<{mesh and mesh[1]}, []>]>"
+    )
+    new = ir.Operation.create(
+        op.name, [r.type for r in op.results], [*op.operands, scalar], attributes,
+        regions=1, ip=ir.InsertionPoint(op),
+    ).operation  # fmt: skip
+    op.regions[0].blocks[0].append_to(new.regions[0])
+    for old, result in zip(op.results, new.results, strict=True):
+        old.replace_all_uses_with(result)
+    op.erase()
+    body = new.regions[0].blocks[0]
+    body.add_argument(scalar.type, new.location)
+    return body
+
+
+def _absolute(x: jax.Array) -> jax.Array:
+    return jnp.abs(x).astype(x.dtype)
+
+
+def _largest(x: jax.Array) -> jax.Array:
+    return jnp.full_like(x, jnp.abs(x).max(initial=0))
+
+
+def _compounded(x: jax.Array, terms: int) -> jax.Array:
+    return x * (terms / max(x.size, 1)) ** 0.5 + x
+
+
+def _disturbed(y: jax.Array, size: jax.Array, seed: jax.Array, dtype: np.dtype) -> jax.Array:
+    size = jnp.abs(size)
+    if jnp.iscomplexobj(y):
+        parts = (_disturbed(part, size, seed, jnp.finfo(dtype).dtype) for part in (y.real, y.imag))
+        return lax.complex(*parts)
+    info = jnp.finfo(dtype)
+    # A hash of the seed, the position and the value, so that a value computed twice stays equal.
+    position = lax.iota(np.uint64, y.size).reshape(y.shape)
+    bits = (lax.bitcast_convert_type(y, np.uint64) >> 12) + (seed << 52) + (position << 20)
+    for multiplier in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9):
+        bits = (bits ^ (bits >> 31)) * np.uint64(multiplier)
+    error = (bits.astype(np.int64) >> 32) * (AMPLITUDE * float(info.eps) / 2**31)
+
+    # Numbers with few digits are computed exactly in any order, so their ties stay ties.
+    is_short = [lax.reduce_precision(v, 11, info.nmant // 2) == v for v in (y, size)]
+    noisy = jnp.where(is_short[0] & is_short[1], y, y + size * error)
+    noisy = jnp.where(jnp.abs(noisy) < float(info.tiny), y * 0, noisy)
+    noisy = jnp.where(size > float(info.max), jnp.copysign(np.inf, y), noisy)
+    return jnp.where((seed != 0) & jnp.isfinite(y) & jnp.isfinite(size), noisy, y)

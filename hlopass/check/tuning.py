@@ -1,0 +1,151 @@
+"""`tune`: which way of rewriting an op is fastest here, if any beats leaving it alone.
+
+A site is timed together with the ops that XLA could fuse with it, as they stand after the earlier
+decisions. So each rewrite that is kept improves on the program before it.
+"""
+
+import contextlib
+import sys
+import time
+from collections.abc import Iterator, Sequence
+
+from jax.extend.mlir import ir
+
+from ..errors import Declined, Error
+from ..ir import extraction, raw, slicing, text, values
+from ..ir.handles import Op
+from ..pipeline import driver, gate
+from ..pipeline.building import PipelineSpec
+from ..pipeline.registry import Registry
+from ..pipeline.rewriter import Rewriter
+from ..pipeline.rules import Candidate, Rule
+from ..pipeline.runner import Pipeline
+from . import inputs, records, timing
+from .programs import Program
+from .records import Speedups
+
+# Two compilations of one program differ by a few percent, which no number of rounds shows.
+MIN_SPEEDUP = 1.05
+_SECONDS_EACH, _ROUNDS = 0.1, 9
+_LOOP_SECONDS = 10
+_MAX_CONTEXT_OPS = 256
+_QUIET_SECONDS = 1
+
+_FUSIBLE = slicing.ELEMENTWISE | slicing.named(
+    "stablehlo",
+    "bitcast_convert broadcast_in_dim composite concatenate constant dynamic_slice "
+    "dynamic_update_slice gather iota optimization_barrier pad reshape reverse slice transpose",
+)
+# These take in their producers, and XLA stores their results.
+_ROOTS = slicing.named("stablehlo", "reduce reduce_window")
+
+
+def pipeline(
+    spec: PipelineSpec | None, level: str | None, tune: bool, registry: Registry | None = None
+) -> Pipeline:
+    return Pipeline.build(spec, level, Tuner() if tune else None, registry)
+
+
+class Tuner:
+    def __init__(self) -> None:
+        self._known: dict[str, Speedups] = {}  # also when the cache cannot be written
+        self._timed = 0
+        self._seconds = 0.0
+
+    def choose(
+        self, op: Op, candidates: Sequence[Candidate], rw: Rewriter
+    ) -> tuple[Candidate | None, dict[Rule, str]]:
+        if rw.target.platform != "cpu":
+            raise Declined(f"only CPU code can be timed, and the target is {rw.target}")
+        if not rw.is_pure(op):
+            raise Declined("timing it would repeat its side effects")
+        names = {f"{i}:{c.rule.name}/{c.variant}": c for i, c in enumerate(candidates)}
+        speedups = self._speedups(op, names, rw)
+
+        ranked = sorted(names, key=lambda name: speedups[name][0], reverse=True)
+        winner = next((name for name in ranked if speedups[name][1] > MIN_SPEEDUP), None)
+        verdicts: dict[Rule, str] = {}
+        for name in (winner, *ranked) if winner else ranked:
+            median, sure = speedups[name]
+            because = "no gain beyond the noise" if sure <= MIN_SPEEDUP else "slower than another"
+            verdict = f"measured at {median:.2f}x" + f", {because}" * (name != winner)
+            verdicts.setdefault(names[name].rule, verdict)
+        return names[winner] if winner else None, verdicts
+
+    def _speedups(self, op: Op, candidates: dict[str, Candidate], rw: Rewriter) -> Speedups:
+        site = op._unwrap()
+        context = extraction.extract(rw._module, site, _fused_with(site), _MAX_CONTEXT_OPS)
+        modules = [context.module, *(_rewritten(context, c, rw) for c in candidates.values())]
+        # The candidates' own text is in the key, so a record cannot outlive a change to a rule.
+        setting = rw.options.name, rw.numerics, rw.target.pinned
+        key = records.key(*setting, *candidates, *map(text.to_text, modules))
+        found = self._known.get(key) or records.load(key, candidates)
+        if found is None:
+            with self._progress(op), records.exclusive():
+                found = records.load(key, candidates)  # another process may have been first
+                if found is None:
+                    found = dict(zip(candidates, measure(modules), strict=True))
+                    try:
+                        records.store(key, found)
+                    except OSError as error:
+                        problem = f"cannot keep tuning records in {records.folder()}"
+                        rw.remark("warning", f"{problem}: {error.strerror}")
+        self._known[key] = found
+        return found
+
+    @contextlib.contextmanager
+    def _progress(self, op: Op) -> Iterator[None]:
+        self._timed += 1
+        is_shown = self._seconds > _QUIET_SECONDS and sys.stderr is not None and sys.stderr.isatty()
+        if is_shown:
+            line = f"hlopass: tuning site {self._timed} after {self._seconds:.0f} s: {op.name}"
+            print(f"\r{line}\x1b[K", end="", file=sys.stderr, flush=True)
+        start = time.perf_counter()
+        try:
+            yield
+        finally:
+            self._seconds += time.perf_counter() - start
+            if is_shown:
+                print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+
+
+def measure(modules: Sequence[ir.Module]) -> list[tuple[float, float]]:
+    """How much faster than the first module each other one is: the median, and at least."""
+    try:
+        original, *rivals = programs = [Program(module) for module in modules]
+        given = inputs.for_timing(original.inputs)
+        for program in programs:
+            program.run(given, _LOOP_SECONDS)
+        rows = original.race(rivals, given, _SECONDS_EACH * len(programs), _ROUNDS)
+    except Error as error:
+        raise Declined(f"it cannot be run by itself: {error}") from None
+    columns = range(1, len(programs))
+    return [(timing.speedup(rows, i), timing.sure_speedup(rows, i)) for i in columns]
+
+
+def _fused_with(site: ir.Operation) -> extraction.Neighbours:
+    def neighbours(op: ir.Operation) -> Iterator[ir.Operation]:
+        found = [other for other in extraction.producers(op) if other.name in _FUSIBLE]
+        if op == site or op.name not in _ROOTS:
+            found += (other for other in extraction.users(op) if other.name in _FUSIBLE | _ROOTS)
+        return filter(_is_on_arrays, found)
+
+    return neighbours
+
+
+def _is_on_arrays(op: ir.Operation) -> bool:
+    return all(values.spec_of(value.type) is not None for value in (*op.operands, *op.results))
+
+
+def _rewritten(context: extraction.Extract, candidate: Candidate, rw: Rewriter) -> ir.Module:
+    module = raw.clone_module(context.module)
+    trial = Rewriter(module, rw.options, rw.target, rw.numerics, tuner=None)
+    try:
+        with gate.gated(None):
+            driver.apply_at(trial.ops("func.func")[0].blocks[0][context.site], candidate, trial)
+    finally:
+        trial._close()
+    if not trial._changed:
+        raise Declined(f"{candidate.rule.name} does not apply to it apart from the whole program")
+    module.operation.verify()
+    return module

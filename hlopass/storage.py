@@ -1,0 +1,21 @@
+"""Writing a file whole or not at all."""
+
+import contextlib
+import os
+import shutil
+import uuid
+
+
+def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
+    """A reader in any process sees the old contents or the new. Raises OSError."""
+    path = os.path.realpath(path)
+    temporary = os.path.join(os.path.dirname(path), f".hlopass-{uuid.uuid4().hex}")
+    try:
+        with open(temporary, "xb") as file:
+            file.write(data)
+        if os.path.exists(path):
+            shutil.copymode(path, temporary)
+        os.replace(temporary, path)
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(temporary)

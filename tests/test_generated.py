@@ -1,0 +1,24 @@
+"""`default{force=true}` on programs that nobody wrote for it."""
+
+import corpus
+import fuzz
+import pytest
+
+from hlopass.pipeline import building, numerics
+from support import ROOT
+
+CORPUS = ROOT.parent / "shared" / "corpus" / "stablehlo"
+
+
+@pytest.mark.parametrize("level", numerics.LEVELS)
+def test_generated_programs_keep_the_contract_and_reach_every_rule(level):
+    fired = fuzz.fuzz(level, count=30, seed=numerics.LEVELS.index(level))
+    for step in building.build(fuzz.PIPELINE):
+        for rule in step.options.rules:
+            assert fired[f"{step.name}/{rule.name}"] or not numerics.allows(level, rule.numerics)
+
+
+@pytest.mark.skipif(not CORPUS.is_dir(), reason=f"StableHLO's test programs are not in {CORPUS}")
+def test_stablehlos_own_programs():
+    counts = corpus.survey(CORPUS)
+    assert counts.keys() == {"unchanged", "passed"}

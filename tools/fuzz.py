@@ -1,0 +1,55 @@
+"""Verifies `default{force=true}` on generated programs. The tests run a short form of this.
+
+python tools/fuzz.py --programs 500 --seed 7
+"""
+
+import argparse
+import collections
+
+import hypothesis
+import jax
+from programs import Program, programs
+
+import hlopass
+from hlopass.pipeline.numerics import LEVELS
+
+PIPELINE = "default{force=true}"
+
+
+def fuzz(level: str, count: int, seed: int) -> collections.Counter[str]:
+    """Raises with the smallest program that fails. Returns how many programs each rule changed."""
+    fired: collections.Counter[str] = collections.Counter()
+
+    @hypothesis.seed(seed)
+    @hypothesis.settings(
+        max_examples=count,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    @hypothesis.given(programs())
+    def holds(program: Program) -> None:
+        with jax.enable_x64(program.dtype == "float64"):
+            args = program.arguments()
+            remarks = hlopass.explain(program, *args, pipeline=PIPELINE, numerics=level).fired
+            fired.update({remark.origin for remark in remarks})
+            if remarks:
+                report = hlopass.verify(program, *args, pipeline=PIPELINE, numerics=level)
+                assert all(result.status == "passed" for result in report.results), report
+
+    holds()
+    return fired
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--programs", type=int, default=300, help="at each level")
+    parser.add_argument("--seed", type=int, default=1)
+    flags = parser.parse_args()
+    jax.config.update("jax_platforms", "cpu")
+    for index, level in enumerate(LEVELS):
+        print(f"{level}: {dict(fuzz(level, flags.programs, flags.seed + index))}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

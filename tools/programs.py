@@ -1,0 +1,128 @@
+"""A Hypothesis strategy for JAX programs. A program is data, so a failing one shrinks and prints."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from hypothesis import strategies as st
+from jax import Array, lax
+
+SIZES = (3, 2, 37, 64, 5, 8, 1, 33, 131, 1031, 4099, 0)
+MAX_ELEMENTS = 40_000
+DTYPES = ("float32", "int32", "float16", "bfloat16", "float64", "uint8", "int8", "bool")
+
+# Each takes two values of one shape and dtype, and gives a third.
+ON_ANY: dict[str, Callable[[Array, Array], Array]] = {
+    "add": jnp.add,
+    "multiply": jnp.multiply,
+    "square": lambda a, b: a * a,
+    "maximum": jnp.maximum,
+    "where": lambda a, b: jnp.where(a > b, a, jnp.zeros_like(b)),
+    "equal": lambda a, b: (a == b).astype(a.dtype),
+    "reverse": lambda a, b: jnp.flip(a),
+    "add to extreme": lambda a, b: a + b.max(-1, keepdims=True) if b.size else a,
+}
+ON_FLOATS: dict[str, Callable[[Array, Array], Array]] = {
+    "subtract": jnp.subtract,
+    "scale": lambda a, b: a * 0.3 + b,
+    "divide": lambda a, b: a / (1 + b * b),
+    "abs": lambda a, b: jnp.abs(a),
+    "cos": lambda a, b: jnp.cos(a),
+    "gaussian": lambda a, b: jnp.exp(-a * a),
+    "log": lambda a, b: jnp.log(a),
+    "nan to zero": lambda a, b: jnp.where(jnp.isnan(a), 0, a),
+    "centre": lambda a, b: a - b.mean(0),
+    "softmax": lambda a, b: jax.nn.softmax(a) if a.size else a,
+}
+REDUCTIONS: dict[str, Callable[..., Array]] = {
+    "sum": jnp.sum,
+    "max": jnp.max,
+    "min": jnp.min,
+    "mean": jnp.mean,
+    "count": lambda x, axis: (x > 0).sum(axis),
+    "any": jnp.any,
+    "all": jnp.all,
+    "prod": jnp.prod,
+    "var": jnp.var,
+    "argmax": lambda x, axis: jnp.argmax(x, axis[0]),
+    "cumsum": lambda x, axis: jnp.cumsum(x, axis[0]),
+}
+_NEED_ELEMENTS = ("max", "min", "argmax")
+CONTEXTS = ("plain", "gradient", "loop", "branch", "vmap", "shared function")
+
+
+@dataclasses.dataclass(frozen=True)
+class Program:
+    dtype: str
+    shape: tuple[int, ...]
+    repeated: tuple[int, ...]  # the axes along which the second argument is broadcast
+    steps: tuple[tuple[str, int, int], ...]  # each reads two earlier values, counted from the last
+    results: tuple[tuple[str, int, tuple[int, ...]], ...]  # a reduction, its value and its axes
+    returns_intermediate: bool
+    context: str
+
+    def arguments(self) -> list[np.ndarray]:
+        rng = np.random.default_rng(1)
+        small = tuple(1 if axis in self.repeated else n for axis, n in enumerate(self.shape))
+        arrays = [rng.standard_normal(shape) for shape in (self.shape, small)]
+        if not jnp.issubdtype(self.dtype, jnp.floating):
+            arrays = [(array * 3).astype(int) for array in arrays]
+        return [array.astype(jnp.dtype(self.dtype)) for array in arrays]
+
+    def body(self, x: Array, y: Array) -> list[Array]:
+        values = [jnp.broadcast_to(y, x.shape), x]
+
+        def earlier(back: int) -> Array:
+            return values[-1 - back % len(values)]
+
+        for name, a, b in self.steps:
+            values.append((ON_ANY | ON_FLOATS)[name](earlier(a), earlier(b)))
+        outputs = [REDUCTIONS[name](earlier(back), axes) for name, back, axes in self.results]
+        return outputs + [values[-1]] * self.returns_intermediate
+
+    def __call__(self, x: Array, y: Array) -> Any:
+        match self.context:
+            case "gradient" if jnp.issubdtype(self.dtype, jnp.floating):
+
+                def loss(x: Array, y: Array) -> Array:
+                    return sum((jnp.sin(out * 1.0).sum() for out in self.body(x, y)), jnp.zeros(()))
+
+                return jax.value_and_grad(loss, (0, 1))(x, y)
+            case "loop":
+                return lax.scan(lambda x, _: (jnp.roll(x, 1), self.body(x, y)), x, length=2)[1]
+            case "branch":
+                return lax.cond((y > 0).all(), lambda x, y: self.body(x * x, y), self.body, x, y)
+            case "vmap":
+                return jax.vmap(self.body, (0, None))(jnp.stack([x, x * x]), y)
+            case "shared function":
+                shared = jax.jit(self.body)
+                return shared(x, y), shared(x * x, y)
+        return self.body(x, y)
+
+
+@st.composite
+def programs(draw: st.DrawFn) -> Program:
+    dtype = draw(st.sampled_from(("float32", *DTYPES)))
+    shape: tuple[int, ...] = ()
+    for _ in range(draw(st.integers(1, 4))):
+        fitting = [n for n in SIZES if n * math.prod(filter(None, shape)) <= MAX_ELEMENTS]
+        shape = (draw(st.sampled_from(fitting)), *shape)
+    axes = st.sets(st.sampled_from(range(len(shape))), min_size=1).map(sorted).map(tuple)
+    operations = ON_ANY | ON_FLOATS if jnp.issubdtype(dtype, jnp.floating) else ON_ANY
+    reductions = [name for name in REDUCTIONS if all(shape) or name not in _NEED_ELEMENTS]
+    back = st.sampled_from((0, 1, 0, 2, 3))
+    step = st.tuples(st.sampled_from(list(operations)), back, back)
+    result = st.tuples(st.sampled_from(reductions), back, axes)
+    return Program(
+        dtype,
+        shape,
+        draw(st.just(()) | axes),
+        tuple(draw(st.lists(step, min_size=1, max_size=6))),
+        tuple(draw(st.lists(result, min_size=1, max_size=3))),
+        draw(st.booleans()),
+        draw(st.sampled_from(CONTEXTS)),
+    )
