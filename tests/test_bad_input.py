@@ -26,7 +26,7 @@ FORMS = {
     "exported": bytes(EXPORTED.serialize()),
 }
 
-NAMES = ["default", "inline", "restructure-reductions", "cse", "canonicalize", "builtin.module", "cpu", "sm_90"]
+NAMES = ["default", "inline", "restructure-reductions", "cse", "canonicalize", "cpu", "func.func"]
 KEYS = ["force", "disable", "top-down", "max-iterations", "disable-patterns", "cores", "jax"]
 NOISE = st.sampled_from([*"{}(),=\"'\\ \n\0é\ud800", "true", "fold", "-1", "9" * 5000]) | st.text()
 OPTION = st.tuples(st.sampled_from(KEYS), st.lists(NOISE, max_size=3).map("".join)).flatmap(

@@ -16,8 +16,8 @@ from hlopass.pipeline.numerics import LEVELS
 PIPELINE = "default{force=true}"
 
 
-def fuzz(level: str, count: int, seed: int) -> collections.Counter[str]:
-    """Raises with the smallest program that fails. Returns how many programs each rule changed."""
+def fuzz(level: str, count: int, seed: int, shrink: bool = False) -> collections.Counter[str]:
+    """Raises with a program that fails. Returns how many programs each rule changed."""
     fired: collections.Counter[str] = collections.Counter()
 
     @hypothesis.seed(seed)
@@ -25,6 +25,7 @@ def fuzz(level: str, count: int, seed: int) -> collections.Counter[str]:
         max_examples=count,
         deadline=None,
         database=None,
+        phases=[hypothesis.Phase.generate] + [hypothesis.Phase.shrink] * shrink,
         suppress_health_check=list(hypothesis.HealthCheck),
     )
     @hypothesis.given(programs())
@@ -45,10 +46,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--programs", type=int, default=300, help="at each level")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--shrink", action="store_true", help="a failing program; takes minutes")
     flags = parser.parse_args()
     jax.config.update("jax_platforms", "cpu")
     for index, level in enumerate(LEVELS):
-        print(f"{level}: {dict(fuzz(level, flags.programs, flags.seed + index))}", flush=True)
+        fired = fuzz(level, flags.programs, flags.seed + index, flags.shrink)
+        print(f"{level}: {dict(fired)}", flush=True)
 
 
 if __name__ == "__main__":

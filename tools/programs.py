@@ -1,4 +1,4 @@
-"""A Hypothesis strategy for JAX programs. A program is data, so a failing one shrinks and prints."""
+"""A Hypothesis strategy for JAX programs. Each is data, so a failing one shrinks and prints."""
 
 import dataclasses
 import math

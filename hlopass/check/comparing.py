@@ -137,4 +137,4 @@ class Comparer:
             module = reference.build(self.original.module, only_what_xla_chooses)
         except (ir.MLIRError, TypeError, ValueError) as error:
             raise Error(describe(error).partition("\n")[0]) from error
-        return Program(module, self.original.callbacks)
+        return Program(module, self.original.callbacks, is_reference=True)

@@ -26,7 +26,9 @@ _MAX_MESSAGE = 300
 class Program:
     """Raises Unrunnable, here or when run, if the fault is not the module's. Leaves it as it is."""
 
-    def __init__(self, module: ir.Module, callbacks: Callbacks = ()) -> None:
+    def __init__(
+        self, module: ir.Module, callbacks: Callbacks = (), is_reference: bool = False
+    ) -> None:
         with module.context, ir.Location.unknown():
             self.module = module = raw.clone_module(module)
             self.muted = harness.mute(module)
@@ -43,7 +45,8 @@ class Program:
             raise Unrunnable("it calls back into the Python process that made it")
         self.callbacks = callbacks
         self.slowest = 0.0  # seconds
-        self._key = hashlib.sha256(self._code + b"%d" % len(callbacks)).digest()
+        self._settings = len(callbacks), is_reference
+        self._key = hashlib.sha256(self._code + repr(self._settings).encode()).digest()
         self._helper = helper.helper(self.devices)
 
     def accepts(self, inputs: Sequence[np.ndarray | None]) -> bool:
@@ -64,7 +67,7 @@ class Program:
 
     def load(self) -> None:
         if not self._call(worker.has, self._key):
-            self._call(worker.load, self._key, self._code, len(self.callbacks))
+            self._call(worker.load, self._key, self._code, *self._settings)
 
     def race(self, rivals: Sequence["Program"], inputs: Arrays, *limits: Any) -> np.ndarray:
         """`timing.interleaved`, of this program and then the rivals."""

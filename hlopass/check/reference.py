@@ -94,29 +94,15 @@ def _widen(module: ir.Module) -> dict[ir.Value, np.dtype]:
     for op, _ in islands:
         for result in op.results:
             if wide(result.type) != result.type:
-                widened = stablehlo.convert(wide(result.type), result, ip=_after(op))
+                after = ir.InsertionPoint.after(op)
+                widened = stablehlo.convert(wide(result.type), result, ip=after)
                 result.replace_all_uses_except(widened, widened.owner.operation)
                 dtypes[widened] = dtypes.get(result, np.dtype(np.float32))
     for op, types in islands:
         for index, (value, type) in enumerate(zip(op.operands, types, strict=True)):
             if value.type != type:
                 op.operands[index] = stablehlo.convert(type, value, ip=ir.InsertionPoint(op))
-    for op in ops:
-        if op.name == "stablehlo.reduce":
-            _keep_nans(op)
     return dtypes
-
-
-def _keep_nans(reduce: ir.Operation) -> None:
-    """On JAX 0.10 and 0.11 a long min or max drops NaNs, unless its reducer looks unusual."""
-    end = raw.children(reduce.regions[0].blocks[0])[-1]
-    if str(end.operands[0].type) == "tensor<f64>":
-        with ir.InsertionPoint(end):
-            end.operands[0] = stablehlo.reduce_precision(end.operands[0], 11, 52)
-
-
-def _after(op: ir.Operation) -> ir.InsertionPoint:
-    return ir.InsertionPoint.after(op)
 
 
 class _Noise:

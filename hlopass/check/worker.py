@@ -27,10 +27,12 @@ def has(key: bytes) -> bool:
     return key in _executables
 
 
-def load(key: bytes, code: bytes, callbacks: int) -> None:
+def load(key: bytes, code: bytes, callbacks: int, is_reference: bool) -> None:
     compat.load_lapack()
     devices = jax.devices()
     options = backend.get_compile_options(1, len(devices), np.array([[d.id for d in devices]]))
+    if is_reference:  # YNNPACK saturates 8-bit integers, and before JAX 0.12 drops NaNs
+        options.env_option_overrides = [("xla_cpu_experimental_ynn_fusion_type", "")]
     proxies = [functools.partial(helper.call_back, index) for index in range(callbacks)]
     with mlir.make_ir_context():
         _executables[key] = devices[0].client.compile_and_load(

@@ -19,6 +19,8 @@ STRING_OR_COMMENT = re.compile(r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"|//[^\n]*')
 _ALIAS = re.compile(r"[#!][A-Za-z_][\w$.-]*")
 _ALIAS_DEFINITION = re.compile(rf"({_ALIAS.pattern})\s*=")
 _CUBIN = re.compile(r'(cubin_code = )"[^"\\]*(?:\\.[^"\\]*)*"|(cubin_id = )dense<[^>]*>')
+_HIGH_BYTE = re.compile(r"\\[89A-Fa-f][0-9A-Fa-f]")
+_ESCAPE = re.compile(rb"\\(?:([0-9A-Fa-f]{2})|.)")
 _MAX_MESSAGE = 500
 _UNNAMED_FILE = "-"
 
@@ -55,6 +57,8 @@ def check_size(size: int, name: str) -> None:
 
 def check_limits(text: str, name: str) -> None:
     check_size(len(text), name)
+    if _HIGH_BYTE.search(text):
+        _check_names(text, name)
     code = STRING_OR_COMMENT.sub(lambda found: " " * len(found[0]), text)
     code = code.replace("->", "  ").replace(">=", "  ")
     steps = _STEP[np.frombuffer(code.encode("ascii", "replace"), np.uint8)]
@@ -74,6 +78,20 @@ def check_limits(text: str, name: str) -> None:
                 f"{name}:{position(text, start)}: "
                 f"aliases nest deeper than the limit of {MAX_ALIAS_NESTING}"
             )
+
+
+def _check_names(text: str, name: str) -> None:
+    """An attribute's value may hold any bytes, but the bindings abort on a location that does."""
+    for found in STRING_OR_COMMENT.finditer(text):
+        is_value = text[max(0, found.start() - 8) : found.start()].rstrip().endswith(("=", "<"))
+        if found[0][0] == '"' and not is_value and _HIGH_BYTE.search(found[0]):
+            try:
+                _ESCAPE.sub(
+                    lambda e: bytes.fromhex((e[1] or b"").decode()), found[0].encode()
+                ).decode()
+            except UnicodeError:
+                where = position(text, found.start())
+                raise Error(f"{name}:{where}: this name is not valid UTF-8") from None
 
 
 def _alias_definitions(code: str) -> Iterator[tuple[str, int, int]]:

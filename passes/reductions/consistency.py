@@ -26,6 +26,10 @@ _PRODUCTS = named("stablehlo", "divide multiply power") | {"chlo.square"}
 
 def require(reduction: Reduction, graph: ProducerGraph, rw: Rewriter, arguments: bool) -> None:
     """With `arguments`, a function's own count as values that a caller may compute twice."""
+    # YNNPACK saturates these where it should wrap around, so more fusion could change a result.
+    computed = (reduction.operand, *(op.result for op in graph.ops))
+    if any(value.dtype.kind in "iu" and value.dtype.itemsize == 1 for value in computed):
+        rw.decline("XLA gets 8-bit integers wrong when it fuses them into a reduction")
     if reduction.combiner.is_selection and any(_may_be_copied(v, arguments) for v in graph.inputs):
         rw.decline("XLA might then compute its input twice, and round it differently")
 

@@ -62,7 +62,7 @@ def test_the_noise_bound():
     assert timing.sure_speedup(rng.lognormal(0, 0.1, (15, 2)) * [2, 1], 1) > 1.5
 
 
-@pytest.mark.parametrize(("fastest", "depth"), [(0, 32), (1, 8), (2, 16)])
+@pytest.mark.parametrize(("fastest", "depth"), [(0, 31), (1, 8), (2, 16)])
 def test_each_variant_can_win_and_is_right(clock, fastest, depth):
     clock.speed = lambda _, index: (3.0, 2.5) if index == fastest else (2.0, 1.5)
     assert f"{depth} at a time" in tuned().fired[0].message

@@ -179,6 +179,18 @@ def test_no_false_alarm(function, x):
     assert "changed nothing" not in str(report)
 
 
+@pytest.mark.parametrize("x", [normal(2, 9000), np.full((2, 9000), 100, np.int8)])
+def test_no_false_alarm_where_xla_gets_the_original_wrong(x):
+    """It drops NaNs before JAX 0.12, and saturates 8-bit integers."""
+    in_a_loop = swap(
+        "reduce",
+        lambda x, lowest: lax.scan(
+            lambda m, v: (jnp.maximum(m, v), None), jnp.full(2, lowest), x.T
+        )[0],
+    )
+    assert hlopass.verify(lambda x: (x + x).max(1), x, pipeline=in_a_loop, numerics="exact").ok
+
+
 def test_says_when_chaos_leaves_little_to_check():
     assert "depends so much on rounding" in str(hlopass.verify(logistic_map, X, pipeline=FORCED))
 

@@ -69,6 +69,7 @@ def test_hlo_text_is_converted(opt):
     [
         (BROKEN, "in.mlir:2:22: use of undeclared SSA value"),
         (SOURCE.replace("-> (tensor<f32>", "-> (tensor<i32>"), "in.mlir:6:5: type of return"),
+        ('func.func @f() { return loc("\\FF") }', "in.mlir:1:29: this name is not valid UTF-8"),
         (" \n", "in.mlir: the input is empty"),
         ("HloModule m\nENTRY e { ROOT x = f32[] nonsense() }", "cannot convert this HLO text"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "not MLIR text, bytecode"),
@@ -76,7 +77,7 @@ def test_hlo_text_is_converted(opt):
         ('"a.b"() ({' * 20_000, "in.mlir:1:1006: brackets nest deeper than the limit of 200"),
         ("#a0 = []\n" + "".join(f"#a{i + 1} = [#a{i}]\n" for i in range(9999)), "aliases nest"),
     ],
-    ids=["syntax", "types", "empty", "hlo", "png", "bytecode", "brackets", "aliases"],
+    ids=["syntax", "types", "name", "empty", "hlo", "png", "bytecode", "brackets", "aliases"],
 )
 def test_bad_input_is_named_and_leaves_the_output_alone(opt, tmp_path, data, message):
     (tmp_path / "in.mlir").write_bytes(data.encode() if isinstance(data, str) else data)

@@ -50,7 +50,7 @@ def test_shapes_and_axes(rule, shape, axis):
 
 
 @pytest.mark.parametrize(("rule", "shape"), [(FOLD, (2, 301)), (UNROLL, (7, 3))])
-@pytest.mark.parametrize("dtype", ["int8", "uint16", "int32"])
+@pytest.mark.parametrize("dtype", ["int16", "uint16", "int32"])
 def test_integers_wrap_around_exactly(rule, shape, dtype):
     def f(x):
         odd = x | 1
@@ -197,6 +197,7 @@ def sharded(*shape):
         (lambda x: jnp.argmax(-x), spec(99), "several arrays"),
         (lambda x: jnp.prod(-x), spec(99), "product of floats"),
         (lambda x: jnp.sum(-x), spec(99, dtype="complex64"), "complex64 is not supported"),
+        (lambda x: jnp.max(x + x), spec(99, dtype="int8"), "8-bit integers"),
         (lambda x: jnp.sum(-x, 0), spec(99, 0), "is empty"),
         (lambda x: jnp.sum(-x), spec(*jax.export.symbolic_shape("n")), "dynamic shape"),
         (lambda x: jnp.sum(-x), sharded(400), "sharded over 4 devices"),

@@ -47,3 +47,8 @@ def test_an_opaque_reducer_keeps_the_library_off():
     add = Combiner("add", np.dtype("float32"))
     assert uses_library(lambda x: add.reduce(x, (0,)), 8, 4096)
     assert not uses_library(lambda x: add.reduce_in_loop(x, (0,)), 8, 4096)
+
+
+def test_the_library_saturates_8_bit_integers():
+    x = np.full((2, xla_cpu.MIN_LIBRARY_SIZE), 100, np.int8)
+    assert jax.jit(lambda x: (x + x).max(1))(x)[0] == 127
