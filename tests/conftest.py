@@ -1,5 +1,7 @@
+import ctypes
 import io
 import os
+import platform
 import sys
 import tempfile
 import types
@@ -10,6 +12,13 @@ import pytest
 os.environ["JAX_PLATFORMS"] = "cpu"  # for the processes that tests start
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
+
+# MLIR's bindings do not notice a use after free. With freed memory overwritten, it crashes. This
+# skips glibc's small per-thread caches; .ci/run turns those off, which must be done at start-up.
+os.environ["MALLOC_PERTURB_"] = "165"
+if platform.libc_ver()[0] == "glibc":
+    M_PERTURB = -6
+    ctypes.CDLL(None).mallopt(M_PERTURB, 165)
 
 
 def pytest_addoption(parser):

@@ -9,10 +9,13 @@ from .inputs import is_inexact
 
 # The contract's "twice the original's error, or a few ulp".
 _FACTOR, _ULPS = 2, 4
+# How much error can grow when XLA no longer fuses a multiply and an add that cancel.
+_LOST_FUSION = 8
 # How far past the furthest disturbed run an element may lie.
 _MARGIN = 1.5
-# The disturbed runs reorder each sum, and `fast` may rearrange whole expressions.
-_FAST_MARGIN = 8
+# Wider at `fast`, which may rearrange whole expressions, and for float64, where nothing shows the
+# original's own error.
+_WIDE_MARGIN = 8
 # An error of the original beyond this many spreads is a jump, as at a threshold, and says nothing
 # of how accurate its other elements are.
 _JUMP = 256
@@ -48,6 +51,8 @@ class Output:
     def __init__(self, before: np.ndarray, after: np.ndarray, truth: np.ndarray, level: str):
         self.before, self.after, self.truth, self.level = before, after, truth, level
         self.is_float = is_inexact(before.dtype)
+        is_widest = self.is_float and jnp.finfo(before.dtype).bits == 64
+        self.is_loosely_bound = level == "fast" or is_widest
         self.differs = ~identical(before, after, with_signs=level == "exact")
         self.error_before, self.error_after = distance(before, truth), distance(after, truth)
         self.ulp = self._ulp(truth)
@@ -76,7 +81,7 @@ class Output:
         """The error that each element may have. It is infinite where the original itself has lost
         the answer, by overflow or by dropping a NaN."""
         unit = self.spread + self.ulp
-        margin = _MARGIN * (_FAST_MARGIN if self.level == "fast" else 1)
+        margin = _MARGIN * (_WIDE_MARGIN if self.is_loosely_bound else 1)
         # Long sums and library functions err by more than the disturbed runs do.
         for error in (self.error_before, *(row[0] for row in self.nearby)) if self.is_float else ():
             ratios = error / unit
@@ -109,12 +114,16 @@ class Output:
         """
         rows = self.nearby or [(self.error_before, self.error_after, self.ulp)]
         before, after, ulp = (np.concatenate([row[i].ravel() for row in rows]) for i in range(3))
-        usable = np.isfinite(before) & np.isfinite(after)
-        if self.level == "fast" or not self.is_float or not usable.any():
+        # A result that is all rounding error, such as the variance of a constant, has no accuracy.
+        has_digits = np.tile((self.spread <= np.abs(self.truth)).ravel(), len(rows))
+        usable = np.isfinite(before) & np.isfinite(after) & has_digits
+        if self.is_loosely_bound or not self.is_float or not usable.any():
             return None
         old, new, unit = (float(np.quantile(x[usable], 0.75)) for x in (before, after, ulp))
         luck = 1 + 6 / np.sqrt(usable.sum()) if self.nearby else 1
-        return (old, new) if new > max(_FACTOR * luck * old, _ULPS * unit) else None
+        # After cancellation, the ulps that count are those of the terms.
+        few_ulp = max(_ULPS * unit, min(float(np.median(self.spread)) / 2, _LOST_FUSION * old))
+        return (old, new) if new > max(_FACTOR * luck * old, few_ulp) else None
 
     def is_chaotic(self) -> bool:
         """Whether most of what differs could have been almost anything."""

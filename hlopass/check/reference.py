@@ -163,6 +163,9 @@ class _Noise:
             if op.name != "stablehlo.subtract":
                 return twin.results[list(op.results).index(y)]
             return stablehlo.add(*twin.operands, ip=ir.InsertionPoint(before))
+        if op.name in _MULTIPLIES and self.dtypes[y].kind != "c":
+            settings = {"divides": op.name == "stablehlo.divide", "dtype": self.dtypes[y]}
+            return self.emit(before, _product, y, *op.operands, **settings)
         if op.name in _MIXING:
             return self.emit(before, _largest, y)
         if op.name == "stablehlo.convert" and op.operands[0] in self.dtypes:
@@ -211,6 +214,16 @@ def _absolute(x: jax.Array) -> jax.Array:
     return jnp.abs(x).astype(x.dtype)
 
 
+def _product(y: jax.Array, *factors: jax.Array, divides: bool, dtype: np.dtype) -> jax.Array:
+    """`33 / 33` has few digits, and still rounds when XLA multiplies by the reciprocal."""
+    last = 1 / factors[-1] if divides else factors[-1]
+    return jnp.where(_is_short(factors[0], dtype) & _is_short(last, dtype), y, y * (1 + 2**-40))
+
+
+def _is_short(x: jax.Array, dtype: np.dtype) -> jax.Array:
+    return lax.reduce_precision(x, 11, jnp.finfo(dtype).nmant // 2) == x
+
+
 def _largest(x: jax.Array) -> jax.Array:
     return jnp.full_like(x, jnp.abs(x).max(initial=0))
 
@@ -233,8 +246,7 @@ def _disturbed(y: jax.Array, size: jax.Array, seed: jax.Array, dtype: np.dtype) 
     error = (bits.astype(np.int64) >> 32) * (AMPLITUDE * float(info.eps) / 2**31)
 
     # Numbers with few digits are computed exactly in any order, so their ties stay ties.
-    is_short = [lax.reduce_precision(v, 11, info.nmant // 2) == v for v in (y, size)]
-    noisy = jnp.where(is_short[0] & is_short[1], y, y + size * error)
+    noisy = jnp.where(_is_short(y, dtype) & _is_short(size, dtype), y, y + size * error)
     noisy = jnp.where(jnp.abs(noisy) < float(info.tiny), y * 0, noisy)
     noisy = jnp.where(size > float(info.max), jnp.copysign(np.inf, y), noisy)
     return jnp.where((seed != 0) & jnp.isfinite(y) & jnp.isfinite(size), noisy, y)

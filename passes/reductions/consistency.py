@@ -1,4 +1,4 @@
-"""Keeping a value equal to itself.
+"""Where a change in what XLA fuses would change the answer, though the IR means the same.
 
 XLA copies cheap ops into each consumer, and each copy may fuse its multiplies and adds differently.
 That is a last-bit matter, except where a value meets its own maximum or the like: softmax relies on
@@ -14,12 +14,14 @@ import jax.numpy as jnp
 from hlopass import Op, Rewriter, Value
 from hlopass.ir.slicing import BROADCAST, ELEMENTWISE, MAX_GRAPH_OPS, ProducerGraph, named
 
+from . import xla_cpu
 from .reduction import Reduction
 
 _COPIED = ELEMENTWISE | named(
     "stablehlo", "broadcast_in_dim concatenate pad reshape reverse slice transpose"
 )
 _STORED = named("stablehlo", "constant convolution custom_call dot_general fft reduce sort")
+_EXACT = named("stablehlo", "abs maximum minimum negate")
 # XLA turns a division by a constant, and a small power, into multiplies.
 _PRODUCTS = named("stablehlo", "divide multiply power") | {"chlo.square"}
 
@@ -30,6 +32,9 @@ def require(reduction: Reduction, graph: ProducerGraph, rw: Rewriter, arguments:
     computed = (reduction.operand, *(op.result for op in graph.ops))
     if any(value.dtype.kind in "iu" and value.dtype.itemsize == 1 for value in computed):
         rw.decline("XLA gets 8-bit integers wrong when it fuses them into a reduction")
+    in_library = graph.ops.keys() - xla_cpu.stored_ops(reduction, graph, rw.target)
+    if any(op.result.dtype == jnp.bfloat16 and op.name not in _EXACT for op in in_library):
+        rw.decline("XLA computes its bfloat16 producer in float32, and would then round it")
     if reduction.combiner.is_selection and any(_may_be_copied(v, arguments) for v in graph.inputs):
         rw.decline("XLA might then compute its input twice, and round it differently")
 

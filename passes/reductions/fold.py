@@ -102,7 +102,7 @@ def _in_stages(
     if not combiner.rounds:  # the stages have the same reducer, so XLA would merge them again
         partials = lax.optimization_barrier(partials)
     rest = tuple(sorted(axis - (axis > inner) for axis in axes if axis != inner))
-    total = combiner.reduce(partials, rest)
+    total = combiner.finish(partials, rest, body.size + (0 if tail is None else tail.size))
     if tail is not None:
         reduce = combiner.reduce_in_loop if tail.size < _BLOCK else combiner.reduce
         total = combiner.combine(total, reduce(combiner.widen(tail), tuple(sorted(axes))))

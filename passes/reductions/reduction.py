@@ -11,6 +11,8 @@ from jax import lax
 
 from hlopass import Op, Rewriter, Value
 
+from . import xla_cpu
+
 _HALF = (jnp.dtype("float16"), jnp.dtype("bfloat16"))
 _FLOATS = frozenset((*_HALF, np.dtype("float32"), np.dtype("float64")))
 _FUNCTIONS: dict[str, Callable[[Any, Any], jax.Array]] = {
@@ -69,6 +71,18 @@ class Combiner:
         if self.is_selection:
             return self.reduce_in_loop(x, axes)
         return lax.reduce(x, np.array(self.identity, x.dtype), _FUNCTIONS[self.name], axes)
+
+    def finish(self, x: jax.Array, axes: tuple[int, ...], original_size: int) -> jax.Array:
+        """Reduces partial results. Too few for YNNPACK, they would be added in long chains, with
+        up to 30 ulp of error where the original had one. So they are added in float64."""
+        if not (self.rounds and x.size < xla_cpu.MIN_LIBRARY_SIZE <= original_size):
+            return self.reduce(x, axes)
+        rows = lax.collapse(jnp.moveaxis(x, axes, range(len(axes))), 0, len(axes))
+        depth = min(len(rows), xla_cpu.MAX_FUSED_AXIS)
+        rows = jnp.pad(rows, [(0, -len(rows) % depth)] + [(0, 0)] * (rows.ndim - 1))
+        with jax.enable_x64(True):
+            blocks = rows.reshape(depth, -1, *rows.shape[1:]).astype(np.float64)
+            return self.reduce(self.reduce_in_loop(blocks, (0,)), (0,)).astype(x.dtype)
 
     def reduce_in_loop(self, x: jax.Array, axes: tuple[int, ...], ballast: int = 0) -> jax.Array:
         """Keeps YNNPACK off the reduction, so that XLA compiles one loop with its producer.

@@ -63,7 +63,7 @@ def _unrolled(
     *head, last = map(combiner.widen, terms)
     total = functools.reduce(combiner.combine, head)
     if rest:
-        total = combiner.reduce(combiner.combine(total, last), rest)
+        total = combiner.finish(combiner.combine(total, last), rest, last.size * len(terms))
     elif once:
         # XLA would copy elementwise ops into each consumer, and the copies might round apart. It
         # never copies a reduction, and one over a leading axis vectorizes.

@@ -4,12 +4,17 @@ All of it was measured with JAX 0.10.2 and 0.12.1 on two AVX2 cores. It decides 
 never what is correct. `tests/passes/test_xla_quirks.py` fails when a quirk goes.
 """
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import jax.numpy as jnp
 
 from hlopass import Op, Target, Value
 from hlopass.ir.slicing import TRANSCENDENTAL, ProducerGraph
 
-from .reduction import Reduction
+if TYPE_CHECKING:
+    from .reduction import Reduction
 
 # XLA reduces an axis up to this long in one loop with its producer. For a longer one it stores
 # the producer and reduces windows of it.

@@ -101,6 +101,21 @@ def test_catches_a_sum_that_is_many_times_less_accurate():
     failure(hlopass.verify(jnp.sum, np.abs(normal(200_000)), pipeline=in_order))
 
 
+def test_catches_a_reordered_chain_of_products_except_at_fast():
+    @rule("stablehlo.dot_general")
+    def right_to_left(op, rw):
+        a, b = rw.expect(op.operands[0], "stablehlo.dot_general").operands
+        return rw.emit(lambda a, b, v: a @ (b @ v), a, b, op.operands[1])
+
+    differences = np.diff(np.eye(65, dtype="f"), axis=0)
+    args = differences, normal(65, 64) + 1000, np.abs(X)
+    reports = [
+        hlopass.verify(lambda a, b, v: a @ b @ v, *args, pipeline=right_to_left, numerics=level)
+        for level in ("rounding", "fast")
+    ]
+    assert failure(reports[0]) == "your inputs" and reports[1].ok
+
+
 def test_catches_integer_overflow():
     through_floats = swap("add", lambda a, b: (a.astype(float) + b.astype(float)).astype(int))
     report = hlopass.verify(jnp.add, np.arange(5), np.arange(5), pipeline=through_floats)
@@ -189,6 +204,11 @@ def test_no_false_alarm_where_xla_gets_the_original_wrong(x):
         )[0],
     )
     assert hlopass.verify(lambda x: (x + x).max(1), x, pipeline=in_a_loop, numerics="exact").ok
+
+
+@pytest.mark.parametrize("x", [np.ones(33, bool), np.full(64, 0.3, "f"), normal(1031, 5, 2) > 0])
+def test_no_false_alarm_on_a_variance_of_few_distinct_values(x):
+    assert hlopass.verify(lambda x: jnp.var(x, tuple(range(x.ndim))[:2]), x, pipeline=FORCED).ok
 
 
 def test_says_when_chaos_leaves_little_to_check():

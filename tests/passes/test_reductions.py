@@ -94,6 +94,13 @@ def test_a_sum_of_minus_zeros_is_plus_zero(rule, shape):
     assert not np.signbit(after).any()
 
 
+@pytest.mark.parametrize(("rule", "shape"), [(FOLD, (1031, 5, 2)), (UNROLL, (64, 33, 3))])
+def test_many_similar_terms_are_summed_to_a_few_ulp(rule, shape):
+    x = 1 + normal(*shape) * np.float32(1e-6)
+    after, _ = run_both(rule, lambda x: jnp.where(x > 0, x * 0.3, 0).sum(), x)
+    assert abs(float(after) / (x * np.float32(0.3)).sum(dtype=float) - 1) < 4e-7
+
+
 def test_float64():
     with jax.enable_x64(True):
         x = normal(300, 3, dtype="float64")
@@ -198,6 +205,7 @@ def sharded(*shape):
         (lambda x: jnp.prod(-x), spec(99), "product of floats"),
         (lambda x: jnp.sum(-x), spec(99, dtype="complex64"), "complex64 is not supported"),
         (lambda x: jnp.max(x + x), spec(99, dtype="int8"), "8-bit integers"),
+        (lambda x: jnp.sum(x * x, 1), spec(4096, 3, dtype="bfloat16"), "would then round it"),
         (lambda x: jnp.sum(-x, 0), spec(99, 0), "is empty"),
         (lambda x: jnp.sum(-x), spec(*jax.export.symbolic_shape("n")), "dynamic shape"),
         (lambda x: jnp.sum(-x), sharded(400), "sharded over 4 devices"),
