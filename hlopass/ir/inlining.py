@@ -61,13 +61,14 @@ def inline(call: ir.Operation, callee: ir.Operation) -> list[ir.Operation]:
     return ops
 
 
-def callees_first(module: ir.Module) -> list[str]:
-    """The module's functions, each after those it calls, less any that reach a recursion."""
-    calls = {
-        name: {raw.callee_name(call) for call in raw.walk(function, {"func.call"})}
-        for name, function in raw.symbols(module).items()
-    }
-    sorter = graphlib.TopologicalSorter(calls)
+def calls_by_function(module: ir.Module) -> dict[str, list[ir.Operation]]:
+    return {name: raw.walk(op, {"func.call"}) for name, op in raw.symbols(module).items()}
+
+
+def callees_first(calls: dict[str, list[ir.Operation]]) -> list[str]:
+    """The functions, each after those it calls, less any that reach a recursion."""
+    graph = {name: set(map(raw.callee_name, found)) for name, found in calls.items()}
+    sorter = graphlib.TopologicalSorter(graph)
     with contextlib.suppress(graphlib.CycleError):  # it still yields all that no cycle blocks
         sorter.prepare()
     order: list[str] = []
@@ -81,11 +82,12 @@ def expose(module: ir.Module, max_shared_ops: float = MAX_SHARED_OPS) -> bool:
     """Inlines the plain calls of small functions and of those called once, so that rules can
     match across them. Returns whether there were any."""
     functions = raw.symbols(module)
-    uses = collections.Counter(map(raw.callee_name, raw.walk(module.operation, {"func.call"})))
+    calls = calls_by_function(module)
+    uses = collections.Counter(raw.callee_name(call) for found in calls.values() for call in found)
     sizes: dict[str, int] = {}
     inlined = set()
-    for name in callees_first(module):
-        for call in raw.walk(functions[name], {"func.call"}):
+    for name in callees_first(calls):
+        for call in calls[name]:
             target = raw.callee_name(call)
             callee = functions[target]
             if target not in sizes:

@@ -5,23 +5,28 @@ from jax.extend.mlir import ir
 from . import raw
 
 _DEPTH = "hlopass.depth"
+# The regions of other ops, such as a reducer, read nothing from outside.
+_CAPTURING = ("stablehlo.while", "stablehlo.case", "stablehlo.if")
 
 
 def merge_duplicates(module: ir.Module) -> None:
     """MLIR's `cse`, except that an op in a region is never swapped for its twin outside: XLA would
     then have to store a constant that it can now fuse. Marking each with its depth prevents that.
     """
-    pending = [(op, 0) for op in raw.children(module.body)]
-    while pending:
-        holder, depth = pending.pop()
-        mark = ir.IntegerAttr.get(ir.IntegerType.get_signless(32), depth)
-        for op in (op for region in holder.regions for block in region for op in block):
-            if depth:
-                op.attributes[_DEPTH] = mark
-            if len(op.regions):
-                pending.append((op, depth + 1))
+    for op in (nested := _nested(module)):
+        depth = sum(1 for _ in raw.ancestors(op))
+        op.attributes[_DEPTH] = ir.IntegerAttr.get(ir.IntegerType.get_signless(32), depth)
     raw.run_native(module, "cse")
-    for function in raw.children(module.body):
-        for outer in (op for region in function.regions for block in region for op in block):
-            for op in raw.walk(outer.operation)[1:] if len(outer.regions) else ():
-                del op.attributes[_DEPTH]
+    for op in _nested(module) if nested else ():  # afresh, since cse has erased some
+        del op.attributes[_DEPTH]
+
+
+def _nested(module: ir.Module) -> list[ir.Operation]:
+    """The ops in regions that could have a twin outside."""
+    found: dict[int, ir.Operation] = {}
+    for op in raw.walk(module.operation, {"stablehlo.constant", *_CAPTURING}):
+        if op.name in _CAPTURING:
+            found |= {raw.address(inner): inner for inner in raw.walk(op)[1:]}
+        elif op.parent.name != "func.func":
+            found[raw.address(op)] = op
+    return list(found.values())

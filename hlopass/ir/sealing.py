@@ -34,7 +34,7 @@ def hidden(module: ir.Module) -> Iterator[int]:
 
     analysis = effects.Effects(symbols)
     pure = {name for name, function in sealed.items() if analysis.is_pure(function)}
-    inner_calls = _inner_calls(module, sealed)
+    inner_calls = _inner_calls(module)
     vault = ir.Module.create()
     # Only the hidden bodies may refer to a mesh, and then a pass is free to erase it.
     for op in symbols.values():
@@ -62,13 +62,12 @@ def hidden(module: ir.Module) -> Iterator[int]:
                 remaining[name].erase()
 
 
-def _inner_calls(
-    module: ir.Module, sealed: dict[str, ir.Operation]
-) -> dict[str, set[ir.Attribute]]:
+def _inner_calls(module: ir.Module) -> dict[str, set[ir.Attribute]]:
     found: dict[str, set[ir.Attribute]] = {}
-    for name in filter(sealed.__contains__, inlining.callees_first(module)):
+    calls = inlining.calls_by_function(module)
+    for name in inlining.callees_first(calls):
         found[name] = set()
-        for call in raw.walk(sealed[name], {"func.call"}):
+        for call in calls[name]:
             found[name] |= found.get(raw.callee_name(call), set())
             if raw.FRONTEND_ATTRIBUTES in call.attributes:
                 found[name].add(call.attributes[raw.FRONTEND_ATTRIBUTES])

@@ -56,8 +56,9 @@ class Partitioning:
     def _manual_at_calls(self) -> dict[str, int]:
         """A function is as manual as the least manual of its calls."""
         found: dict[str, int] = {}
-        for name in reversed(inlining.callees_first(self._module)):
-            for call in raw.walk(self._symbols[name], {"func.call"}):
+        calls = inlining.calls_by_function(self._module)
+        for name in reversed(inlining.callees_first(calls)):
+            for call in calls[name]:
                 here, callee = self._manual_devices(call, found), raw.callee_name(call)
                 found[callee] = min(here, found.get(callee, here))
         return found

@@ -52,6 +52,7 @@ class _Site:
 @rule("stablehlo.reduce", numerics="exact")
 def fold(op: Op, rw: Rewriter) -> Value:
     """reduce(f(x)) -> reduce(reduce(f(x.reshape(-1, depth, lanes)), axis=1))"""
+    rw.weigh(_quick_objection, op)
     reduction = match(op, rw)
     graph = ProducerGraph(reduction.operand, op)
     site = max(_sites(reduction, graph, rw.target), key=_preference, default=None)
@@ -158,6 +159,27 @@ def _one_block(length: int, deepest: int) -> tuple[int, int, int]:
     return 1, deepest, length // deepest
 
 
+def _quick_objection(op: Op) -> str | None:
+    """What the shape alone settles. That covers most of a network's reductions, and saves finding
+    their producers."""
+    shape, axes = op.operands[0].shape, op.attr("dimensions")
+    length = math.prod(shape[axis] for axis in axes)
+    if length == math.prod(shape):
+        return None
+    is_rows = len(axes) == 1 and math.prod(shape[axes[0] + 1 :]) == 1
+    return _too_short(math.prod(shape), length, is_rows)
+
+
+def _too_short(size: int, length: int, is_rows: bool) -> str | None:
+    if size < xla_cpu.MIN_FOLD_SIZE:
+        return f"folding pays only from {xla_cpu.MIN_FOLD_SIZE} elements"
+    if length < xla_cpu.MIN_FOLD_AXIS:
+        return f"folding pays only on an axis of {xla_cpu.MIN_FOLD_AXIS} or more"
+    if is_rows and length < xla_cpu.MIN_FOLD_ROW:
+        return f"folding pays only on rows of {xla_cpu.MIN_FOLD_ROW} elements or more"
+    return None
+
+
 def _objection(site: _Site) -> str | None:
     reduction, graph = site.reduction, site.graph
     if not graph.ops:
@@ -169,13 +191,7 @@ def _objection(site: _Site) -> str | None:
         return "XLA already fuses the costly part of its producer"
     if site.is_for_memory:
         return None
-    if reduction.operand.size < xla_cpu.MIN_FOLD_SIZE:
-        return f"folding pays only from {xla_cpu.MIN_FOLD_SIZE} elements"
-    if site.length < xla_cpu.MIN_FOLD_AXIS:
-        return f"folding pays only on an axis of {xla_cpu.MIN_FOLD_AXIS} or more"
-    if site.stride == 1 and not reduction.is_full:
-        if site.length < xla_cpu.MIN_FOLD_ROW:
-            return f"folding pays only on rows of {xla_cpu.MIN_FOLD_ROW} elements or more"
-        if site.is_costly or reduction.combiner.is_selection:
-            return "folding rows does not pay for a float min or max, or a costly producer"
-    return None
+    is_rows = site.stride == 1 and not reduction.is_full
+    if is_rows and (site.is_costly or reduction.combiner.is_selection):
+        return "folding rows does not pay for a float min or max, or a costly producer"
+    return _too_short(reduction.operand.size, site.length, is_rows)
