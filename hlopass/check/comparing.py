@@ -29,6 +29,8 @@ class Comparer:
         self.original = original
         self.level = level
         self.notes: dict[str, None] = {}
+        self._shifted: dict[Program | None, Program] = {}
+        self._has_hung = False
 
     def cases(self, given: Sequence[np.ndarray | None] | None = None) -> Iterator[Case]:
         specs, constants = self.original.inputs, inputs.constants_in(self.original.module)
@@ -46,6 +48,7 @@ class Comparer:
             # The user's own run ends, however long it takes.
             before = original.run(case.inputs, None if case.name == inputs.GIVEN else self._limit())
         except Error as error:
+            self._has_hung |= isinstance(error, helper.TimedOut)
             return Result(case.name, "not checked", f"running the original: {error}")
         try:
             after = rewritten.run(case.inputs, self._limit() + _FIRST_SECONDS / 2)
@@ -62,7 +65,7 @@ class Comparer:
 
     def _limit(self) -> float:
         slowest = self.original.slowest
-        return _SECONDS + _SLOWDOWN * slowest if slowest else _FIRST_SECONDS
+        return _SECONDS + _SLOWDOWN * slowest if slowest or self._has_hung else _FIRST_SECONDS
 
     def _judge(
         self, rewritten: Program, given: Arrays, before: Arrays, after: Arrays
@@ -91,8 +94,8 @@ class Comparer:
                 output.add_disturbed(results[index])
 
         for seed in range(1, _MOST_RUNS + 1):
-            if any_output(lambda output: output.inexact().any()):
-                results = self._wide(self._shifting, given, seed)
+            if any_output(lambda output: output.unprovoked().any()):
+                results = self._wide(self._shifting(rewritten), given, seed)
                 for index, output in outputs.items():
                     output.add_shifted(results[index])
 
@@ -104,6 +107,10 @@ class Comparer:
         for index, output in outputs.items():
             if complaint := output.complaint():
                 return f"result {index}{complaint}"
+            if not output.is_float:
+                self.notes[f"result {index} changed at a near tie, or where XLA had it wrong"] = (
+                    None
+                )
             if output.is_chaotic():
                 note = f"result {index} depends so much on rounding that some cases say little"
                 self.notes[note] = None
@@ -126,15 +133,17 @@ class Comparer:
 
     @functools.cached_property
     def _reference(self) -> Program:
-        return self._build(only_what_xla_chooses=False)
+        return self._build()
 
-    @functools.cached_property
-    def _shifting(self) -> Program:
-        return self._build(only_what_xla_chooses=True)
+    def _shifting(self, rewritten: Program) -> Program:
+        after = None if self.level == "exact" else rewritten
+        if after not in self._shifted:
+            self._shifted = {after: self._build(after is None, after.module if after else None)}
+        return self._shifted[after]
 
-    def _build(self, only_what_xla_chooses: bool) -> Program:
+    def _build(self, is_exact: bool = False, after: ir.Module | None = None) -> Program:
         try:
-            module = reference.build(self.original.module, only_what_xla_chooses)
+            module = reference.build(self.original.module, is_exact, after)
         except (ir.MLIRError, TypeError, ValueError) as error:
             raise Error(describe(error).partition("\n")[0]) from error
         return Program(module, self.original.callbacks, is_reference=True)

@@ -64,6 +64,7 @@ def cases(
     kinds = [
         ("random values", maker.random, bool(specs), True),
         ("positive values", maker.positive, has_floats, False),
+        ("small and large values", maker.magnitudes, has_floats, False),
         ("ties", maker.ties, bool(specs), True),
         ("the program's constants", maker.constants, bool(specs and constants), True),
         ("signed zeros", maker.zeros, has_floats, False),
@@ -119,6 +120,11 @@ class _Maker:
 
     def positive(self, spec: Any) -> Any:
         return self.rng.uniform(0.01, 1, spec.shape) * 4 ** (self.draw % 3)
+
+    def magnitudes(self, spec: Any) -> Any:
+        """Evenly over the exponents: in turn up to 100, and down to ε."""
+        low, high = ((-2, 6.6), (-jnp.finfo(spec.dtype).nmant, 0))[self.draw % 2]
+        return self.rng.choice((-1, 1), spec.shape) * 2 ** self.rng.uniform(low, high, spec.shape)
 
     def ties(self, spec: Any) -> Any:
         return np.ones(spec.shape) if self.draw == 0 else self.rng.choice(_TIES, spec.shape)

@@ -57,7 +57,7 @@ class Output:
         self.error_before, self.error_after = distance(before, truth), distance(after, truth)
         self.ulp = self._ulp(truth)
         self.spread = np.zeros(before.shape)  # of the disturbed runs around the truth
-        self.may_shift = np.zeros(before.shape, bool)  # through XLA's own choices
+        self.may_shift = np.zeros(before.shape, bool)  # through XLA's choices or the rewrite
         # On nearby inputs: the original's error, the rewrite's, and an ulp.
         self.nearby: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
 
@@ -98,13 +98,17 @@ class Output:
         limit = _FACTOR * _JUMP * (self.spread + self.ulp)
         return self.is_float and bool((self.error_after <= limit)[self.strays()].all())
 
-    def inexact(self) -> np.ndarray:
-        """The elements that `exact` should have kept to the bit."""
-        is_lost = np.isinf(self.error_before) & (self.error_after == 0)
-        is_lost |= (not self.is_float) & (self.error_before > 0) & (self.error_after == 0)
+    def unprovoked(self) -> np.ndarray:
+        """The elements that have moved though nothing that they depend on may round differently.
+        Above `exact`, a float counts only if it has jumped."""
+        is_lost = np.isinf(self.error_before) if self.is_float else self.spread == 0
         is_other_kind = np.isnan(_wide(self.before)) != np.isnan(_wide(self.after))
-        is_excused = is_lost | self.may_shift | (is_other_kind & np.isinf(self.spread))
-        return self.differs & ~is_excused & (self.level == "exact")
+        is_excused = (is_lost & (self.error_after == 0)) | (is_other_kind & np.isinf(self.spread))
+        moved = self.differs & ~is_excused & ~self.may_shift
+        if self.level == "exact" or not self.is_float:
+            return moved
+        gap = distance(self.before, self.after)
+        return moved & np.isfinite(gap) & (gap > _JUMP * self.ulp) & (gap < 2 * self.spread)
 
     def typical_errors(self) -> tuple[float, float] | None:
         """Before and after, if the rewrite is on the whole less accurate than the contract allows.
@@ -131,7 +135,7 @@ class Output:
         return self.is_float and (is_loose & self.differs).sum() > self.differs.size / 2
 
     def complaint(self) -> str | None:
-        for wrong in (self.strays(), self.inexact()):
+        for wrong in (self.strays(), self.unprovoked()):
             if wrong.any():
                 return self._worst(wrong)
         if errors := self.typical_errors():

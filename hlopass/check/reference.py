@@ -20,6 +20,7 @@ from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
 
 from ..ir import inlining, raw, slicing, tracing, values
+from . import expressions
 
 # The random error is up to this many ε: more than real rounding, so that it crosses any threshold
 # that real rounding can.
@@ -38,36 +39,47 @@ _REDUCTIONS = slicing.named(
 )
 _MIXING = slicing.named("stablehlo", "cholesky fft triangular_solve")
 _MULTIPLIES = slicing.named("stablehlo", "divide multiply") | {"chlo.square"}
-_ROUNDING = (
-    slicing.TRANSCENDENTAL
-    | _MULTIPLIES
-    | slicing.named("stablehlo", "composite convert rsqrt sqrt")
-)
+_APPROXIMATE = slicing.TRANSCENDENTAL | slicing.named("stablehlo", "composite rsqrt sqrt")
+_ROUNDING = _APPROXIMATE | _MULTIPLIES | {"stablehlo.convert"}
 _PASSING = slicing.named("stablehlo", "broadcast_in_dim negate reshape select slice transpose")
 
 
-def build(harnessed: ir.Module, only_what_xla_chooses: bool = False) -> ir.Module:
-    """With `only_what_xla_chooses`, errors are added just where `exact` lets results shift."""
+def build(
+    harnessed: ir.Module, is_exact: bool = False, after: ir.Module | None = None
+) -> ir.Module:
+    """With `is_exact`, errors are added only where XLA's own choices may shift a result. With
+    `after`, a rewritten module, they are added there and wherever that computes something else."""
     with harnessed.context, ir.Location.unknown():
-        module = raw.clone_module(harnessed)
-        _inline_all(module)
+        module = _inlined(harnessed)
         main = raw.symbols(module)["main"]
         block = raw.body(main)
         assert block is not None
         ops = set(map(raw.address, raw.walk(main)))
-        noise = _Noise(_widen(module), ops, only_what_xla_chooses)
+        kept = set() if after is None else _kept(main, after)
+        noise = _Noise(_widen(module), ops, lambda value: is_exact or value in kept)
         noise.add_to(block, block.add_argument(values.tensor_type((), np.uint64), main.location))
         raw.update_signature(main)
         module.operation.verify()
     return module
 
 
-def _inline_all(module: ir.Module) -> None:
+def _kept(main: ir.Operation, after: ir.Module) -> set[ir.Value]:
+    """Less the library functions, whose last bit depends on what XLA fuses them with."""
+    with after.context, ir.Location.unknown():
+        rewritten = _inlined(after)
+        theirs = set(expressions.hashes(raw.symbols(rewritten)["main"]).values())
+    same = (value for value, key in expressions.hashes(main).items() if key in theirs)
+    return {v for v in same if (op := raw.defining_op(v)) is None or op.name not in _APPROXIMATE}
+
+
+def _inlined(original: ir.Module) -> ir.Module:
+    module = raw.clone_module(original)
     for op in raw.walk(module.operation, {"func.func", "func.call"}):
         for name in list(op.attributes):
             if name not in ("callee", "function_type", "sym_name", "sym_visibility"):
                 del op.attributes[name]
     inlining.expose(module, max_shared_ops=float("inf"))
+    return module
 
 
 def _widen(module: ir.Module) -> dict[ir.Value, np.dtype]:
@@ -106,10 +118,12 @@ def _widen(module: ir.Module) -> dict[ir.Value, np.dtype]:
 
 
 class _Noise:
-    def __init__(self, dtypes: dict[ir.Value, np.dtype], ops: set[int], is_exact: bool) -> None:
+    def __init__(
+        self, dtypes: dict[ir.Value, np.dtype], ops: set[int], is_kept: Callable[[ir.Value], bool]
+    ) -> None:
         self.dtypes = dtypes
         self.original_ops = ops
-        self.is_exact = is_exact
+        self.is_kept = is_kept
         self.sums: dict[ir.Value, ir.Value] = {}  # for a sum, that of its terms' absolute values
         self.products: set[ir.Value] = set()  # what XLA might fuse into an add
         self.templates: dict[Any, ir.Module] = {}
@@ -136,7 +150,7 @@ class _Noise:
             self.sums[y] = self.sums[op.operands[0]]
         # XLA skips roundings to 16 bits as it sees fit.
         may_shift = op.name in _PRODUCTS | _REDUCTIONS or (op.name in _ADDS and has_product)
-        if self.is_exact and not may_shift and dtype.itemsize > 2:
+        if self.is_kept(y) and not may_shift and dtype.itemsize > 2:
             return
         if (size := self.size_of(op, y, before)) is None:
             return

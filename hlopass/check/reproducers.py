@@ -48,7 +48,7 @@ def write(
 ) -> tuple[pathlib.Path, str]:
     """Returns the file and the command that replays it."""
     case, rewritten = small.failure.case, small.failure.rewritten
-    pipeline, file = _spelling(small.step)
+    pipeline, file = _spelling(small.step) if small.step else (None, None)
     record = {
         "version": VERSION,
         "pipeline": pipeline,
@@ -57,7 +57,7 @@ def write(
         "case": case and {"name": case.name, "inputs": list(map(_describe, case.inputs))},
         "rewritten": rewritten and _pack(text.to_text(rewritten.module).encode()),
     }
-    summary = f"{small.step.name} fails here: {small.failure.result.detail}"
+    summary = f"{start.step.name} fails here: {small.failure.result.detail}"
     content = "".join(f"// {line}\n" for line in summary.splitlines())
     content += f"{_with_source_lines(small.module)}{_MARK}{json.dumps(record)}\n"
     written = pathlib.Path(path or os.path.join(tempfile.mkdtemp(prefix="hlopass-"), "repro.mlir"))

@@ -25,7 +25,7 @@ _SHAPE = re.compile(r"(?<=tensor<)(?:\d+x)+")
 @dataclasses.dataclass(frozen=True)
 class Small:
     module: ir.Module
-    step: Step
+    step: Step | None
     failure: Failure
 
 

@@ -84,6 +84,11 @@ def _blamed(
         )
     report = dataclasses.replace(report, culprit=scene.culprit)
     small = shrinking.shrink(scene, failure)
+    if small is None and failure.rewritten is not None:
+        report = noting(
+            "the fault needs more than that pass, so the reproducer is the whole program"
+        )
+        small = shrinking.Small(check.original.module, None, failure)
     if small is None:
         return noting("there is no reproducer: the fault does not show with that pass alone")
     try:

@@ -46,7 +46,7 @@ def replay(source: str, name: str, registry: Registry) -> None:
         except UsageError as error:
             raise Error(f"{name}: its pass may need --load: {error}") from None
     elif stored.rewritten is not None:
-        print("the pass has no name to load it by, so its stored output is used", file=sys.stderr)
+        print("the reproducer names no pipeline, so its stored output is used", file=sys.stderr)
         rewritten = Subject(formats.read_text(stored.rewritten, name))
         check = Check(Subject(module), lambda: rewritten, stored.numerics)
     else:

@@ -66,6 +66,17 @@ def test_a_rule_that_cannot_be_loaded_replays_from_its_output(opt):
     assert result.status == 1 and "stored output" in result.err and "failed" in result.err
 
 
+def test_a_fault_that_needs_the_caller_gets_the_whole_program(opt):
+    inner = hlopass.jit(lambda x: x * 2, pipeline=hlopass.rule("stablehlo.multiply")(nudge))
+    report = hlopass.verify(lambda x: inner(x) == x * 2, X[0])
+    assert report.culprit.rule == "nudge" and "the whole program" in str(report)
+    assert replay(opt, report).status == 1
+
+
+def nudge(op, rw):
+    return rw.emit(lambda x: lax.nextafter(x + x, x), op.operands[0])
+
+
 def test_a_rewrite_that_never_ends_is_blamed():
     @hlopass.rule("stablehlo.sine")
     def spin(op, rw):

@@ -56,6 +56,26 @@ def test_catches_a_loosened_comparison(function):
     assert failure(report) in ("ties", "the program's constants")
 
 
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: x * 0.1 > 0.5, lambda x: jnp.where(x / 10 > 0.3, x, 0), lambda x: x + 0.1 > 2.1],
+)
+def test_catches_a_flip_at_a_tie_that_rounding_made(function):
+    report = hlopass.verify(function, np.arange(8.0), pipeline=faulty.loosen_comparison)
+    assert failure(report) == "your inputs"
+
+
+@pytest.mark.parametrize(
+    ("function", "pipeline"),
+    [
+        (jax.nn.softplus, swap("log_plus_one", lambda x: jnp.log(1 + x))),
+        (lambda x: jnp.where((x > 20) & (x < 50), jnp.sin(x), x), swap("sine", jnp.zeros_like)),
+    ],
+)
+def test_catches_what_needs_values_far_from_one(function, pipeline):
+    failure(hlopass.verify(function, X, pipeline=pipeline))
+
+
 @pytest.mark.parametrize("guard", [jnp.isnan, jnp.isinf])
 def test_catches_a_dropped_guard_unless_inputs_may_be_assumed_finite(guard):
     def f(x):
