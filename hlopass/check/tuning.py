@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 from jax.extend.mlir import ir
 
 from ..errors import Declined, Error
@@ -26,7 +27,7 @@ from .records import Speedups
 
 # Two compilations of one program differ by a few percent, which no number of rounds shows.
 MIN_SPEEDUP = 1.05
-_SECONDS_EACH, _ROUNDS = 0.1, 9
+_SECONDS_EACH, _ROUNDS, _MOST_RACES = 0.1, 9, 4
 _LOOP_SECONDS = 10
 _MAX_CONTEXT_OPS = 256
 _QUIET_SECONDS = 1
@@ -116,11 +117,16 @@ def measure(modules: Sequence[ir.Module]) -> list[tuple[float, float]]:
         given = inputs.for_timing(original.inputs)
         for program in programs:
             program.run(given, _LOOP_SECONDS)
-        rows = original.race(rivals, given, _SECONDS_EACH * len(programs), _ROUNDS)
+        rows = np.zeros((0, len(programs)))
+        for _ in range(_MOST_RACES):
+            more = original.race(rivals, given, _SECONDS_EACH * len(programs), _ROUNDS)
+            rows, columns = np.concatenate([rows, more]), range(1, len(programs))
+            found = [(timing.speedup(rows, i), timing.sure_speedup(rows, i)) for i in columns]
+            if not max(found)[1] <= MIN_SPEEDUP < max(found)[0]:  # the best is no longer in doubt
+                break
     except Error as error:
         raise Declined(f"it cannot be run by itself: {error}") from None
-    columns = range(1, len(programs))
-    return [(timing.speedup(rows, i), timing.sure_speedup(rows, i)) for i in columns]
+    return found
 
 
 def _fused_with(site: ir.Operation) -> extraction.Neighbours:

@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import gc
 from collections.abc import Iterable, Sequence
 
 from jax.extend.mlir import ir
@@ -21,15 +20,7 @@ MAX_GENERATIONS = 128
 
 
 def apply(rules: Sequence[Rule], rw: Rewriter) -> None:
-    # Handles live until the pass ends, so collecting finds nothing. It would only scan them over
-    # and over, which takes a sixth of the time on a large module and grows faster than it.
-    was_collecting = gc.isenabled()
-    gc.disable()
-    try:
-        _Driver(rules, rw).run()
-    finally:
-        if was_collecting:
-            gc.enable()
+    _Driver(rules, rw).run()
 
 
 def apply_at(op: Op, candidate: Candidate, rw: Rewriter) -> None:

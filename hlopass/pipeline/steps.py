@@ -1,7 +1,9 @@
 """The three things that a pipeline can hold: our passes, MLIR's, and plain callables."""
 
+import contextlib
 import dataclasses
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
 from typing import Protocol
 
 from jax.extend.mlir import ir
@@ -49,6 +51,12 @@ class PassStep:
         if not (self.is_named or self.options.is_default(target)):
             return Outcome(False)
 
+        with _collection_paused():
+            return self._run(module, target, numerics, tuner)
+
+    def _run(
+        self, module: ir.Module, target: Target, numerics: str, tuner: Tuner | None
+    ) -> Outcome:
         # Rules must see across calls; but if none fires, the module stays as it came.
         original = None
         roots = driver.roots(self.options.enabled_rules)
@@ -100,6 +108,19 @@ class CallableStep:
                 raise Error("it returned a new module, but must change the one it is given")
 
         return _opaque(self.name, module, call)
+
+
+@contextlib.contextmanager
+def _collection_paused() -> Iterator[None]:
+    """Handles live until the pass ends, so collecting finds nothing. It would only scan them over
+    and over, which takes a sixth of the time on a large module and grows faster than it."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def _opaque(name: str, module: ir.Module, run: Callable[[], object]) -> Outcome:

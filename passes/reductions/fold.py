@@ -59,8 +59,11 @@ def fold(op: Op, rw: Rewriter) -> Value:
     if site is None or site.length <= xla_cpu.MAX_FUSED_AXIS:
         rw.decline(f"no reduced axis is longer than {xla_cpu.MAX_FUSED_AXIS}")
     rw.weigh(_objection, site)
-    # Where it pays, XLA has fused the arguments into the stored producer already.
-    consistency.require(reduction, graph, rw, arguments=False)
+    # If XLA stores the whole producer, it has fused the arguments into that already.
+    is_stored = bool(graph.ops) and xla_cpu.stored_ops(reduction, graph, rw.target) == set(
+        graph.ops
+    )
+    consistency.require(reduction, graph, rw, arguments=not is_stored)
     reduction.require_numerics(rw)
 
     def fusible(whole: Value, part: Value) -> Value:

@@ -198,7 +198,7 @@ def neighbours(p):
         (lambda x: jnp.sqrt((x * x).mean() - x.mean() ** 2), normal(300)),
         (lambda x: jnp.exp(x).sum(0), normal(99, 5, dtype="float16")),
         (lambda x: jnp.tanh(x).sum(1), normal(9, 3, dtype="bfloat16")),
-        (lambda x: (x * 2).max(1), normal(2, 9000)),
+        (lambda x: jnp.where(x > 9, 0, x).max(1), normal(2, 9000)),
         (lambda x: jnp.linalg.solve(x[:3] + (x * x).sum(0), x[4]), normal(50, 3)),
         (lambda x: jnp.fft.fft(jnp.cos(x).sum(1)), normal(16, 50)),
         (neighbours, normal(300, 3)),
