@@ -40,6 +40,8 @@ class Helper:
     ) -> Any:
         """`function(*args)`, over there. It reaches `callbacks` through `call_back`."""
         with self.lock:
+            if self._process is not None and self._process.poll() is not None:
+                self.stop()  # it was killed while idle, as by Ctrl-C in a notebook
             process = self._process = self._process or self._start()
             assert process.stdin and process.stdout
             watchdog = threading.Timer(seconds or threading.TIMEOUT_MAX, process.kill)

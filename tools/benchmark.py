@@ -31,10 +31,11 @@ def report(line: str, is_met: bool = True) -> bool:
     return is_met
 
 
-def time_workload(name: str, seconds: float) -> bool:
+def time_workload(name: str, seconds: float, tune: bool) -> bool:
     workload = workloads.WORKLOADS[name]
     args = jax.device_put(workload.arguments())
-    programs = [jit(workload.function).lower(*args).compile() for jit in (jax.jit, hlopass.jit)]
+    jitted = jax.jit(workload.function), hlopass.jit(workload.function, tune=tune)
+    programs = [function.lower(*args).compile() for function in jitted]
     expected, actual = (np.asarray(program(*args)) for program in programs)
     np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-4 * np.abs(expected).max())
 
@@ -91,6 +92,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("names", nargs="*", metavar="name")
     parser.add_argument("--seconds", type=float, default=3, help="to spend timing each entry")
+    parser.add_argument("--tune", action="store_true", help="measure instead of using thresholds")
     flags = parser.parse_args()
     everything = [*workloads.WORKLOADS, "dispatch", "pipeline"]
     if unknown := set(flags.names) - set(everything):
@@ -103,7 +105,11 @@ def main() -> int:
         print(
             f"{'':18}{'jax.jit ms':>11}{'hlopass ms':>11}{'ratio':>9}{'goal':>9}   temporary bytes"
         )
-    results = [time_workload(name, flags.seconds) for name in names if name in workloads.WORKLOADS]
+    results = [
+        time_workload(name, flags.seconds, flags.tune)
+        for name in names
+        if name in workloads.WORKLOADS
+    ]
     if "dispatch" in names:
         results.append(time_dispatch(flags.seconds))
     if "pipeline" in names:

@@ -1,6 +1,5 @@
 """Runs a program before and after on one case, and gathers the evidence that judging needs."""
 
-import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 
@@ -14,6 +13,7 @@ from .harness import Unrunnable
 from .inputs import Case
 from .judging import Output
 from .programs import Arrays, Program
+from .reference import Scope
 from .report import Result
 
 # Disturbed runs. A near tie falls the other way in about one of three, so after the most it is
@@ -29,7 +29,7 @@ class Comparer:
         self.original = original
         self.level = level
         self.notes: dict[str, None] = {}
-        self._shifted: dict[Program | None, Program] = {}
+        self._references: dict[tuple[Scope, Program | None], Program] = {}
         self._has_hung = False
 
     def cases(self, given: Sequence[np.ndarray | None] | None = None) -> Iterator[Case]:
@@ -75,7 +75,7 @@ class Comparer:
         changed = [i for i, pair in pairs if not judging.identical(*pair, is_exact).all()]
         if not changed:
             return None
-        truth = self._wide(self._reference, given, seed=0)
+        truth = self._wide(self._reference(Scope.EVERYWHERE), given, seed=0)
         outputs = {i: Output(before[i], after[i], truth[i], self.level) for i in changed}
 
         def any_output(test: Callable[[Output], object]) -> bool:
@@ -85,7 +85,7 @@ class Comparer:
             if seed > _FEWEST_RUNS and not any_output(lambda output: output.strays().any()):
                 break
             try:
-                results = self._wide(self._reference, given, seed)
+                results = self._wide(self._reference(Scope.EVERYWHERE), given, seed)
             except helper.TimedOut:  # a loop that waits for a fixed point may never find it
                 if any_output(Output.complaint):
                     raise
@@ -94,10 +94,17 @@ class Comparer:
                 output.add_disturbed(results[index])
 
         for seed in range(1, _MOST_RUNS + 1):
-            if any_output(lambda output: output.unprovoked().any()):
-                results = self._wide(self._shifting(rewritten), given, seed)
-                for index, output in outputs.items():
-                    output.add_shifted(results[index])
+            if not any_output(lambda output: output.unprovoked().any()):
+                break
+            shifting = self._reference(Scope.CHOICES, None if is_exact else rewritten)
+            results = self._wide(shifting, given, seed)
+            for index, output in outputs.items():
+                output.add_shifted(results[index])
+
+        for seed in range(1, _FEWEST_RUNS + 1) if any_output(Output.typical_errors) else ():
+            results = self._wide(self._reference(Scope.FUSIONS), given, seed)
+            for index, output in outputs.items():
+                output.add_fused(results[index])
 
         if any_output(lambda output: output.is_near_miss() and output.complaint()):
             for runs in itertools.islice(self._nearby(rewritten, given), _NEARBY_RUNS):
@@ -124,26 +131,22 @@ class Comparer:
             ]
             try:
                 pair = [program.run(near, self._limit()) for program in (self.original, rewritten)]
-                yield *pair, self._wide(self._reference, near, seed=0)
+                yield *pair, self._wide(self._reference(Scope.EVERYWHERE), near, seed=0)
             except Error:
                 return
 
     def _wide(self, program: Program, given: Arrays, seed: int) -> Arrays:
         return program.run([*given, np.array(seed)], self._limit() * 3)
 
-    @functools.cached_property
-    def _reference(self) -> Program:
-        return self._build()
+    def _reference(self, scope: Scope, rewritten: Program | None = None) -> Program:
+        if (scope, rewritten) not in self._references:
+            self._references[scope, rewritten] = self._build(scope, rewritten)
+        return self._references[scope, rewritten]
 
-    def _shifting(self, rewritten: Program) -> Program:
-        after = None if self.level == "exact" else rewritten
-        if after not in self._shifted:
-            self._shifted = {after: self._build(after is None, after.module if after else None)}
-        return self._shifted[after]
-
-    def _build(self, is_exact: bool = False, after: ir.Module | None = None) -> Program:
+    def _build(self, scope: Scope, rewritten: Program | None) -> Program:
+        after = None if rewritten is None else rewritten.module
         try:
-            module = reference.build(self.original.module, is_exact, after)
+            module = reference.build(self.original.module, scope, after)
         except (ir.MLIRError, TypeError, ValueError) as error:
             raise Error(describe(error).partition("\n")[0]) from error
         return Program(module, self.original.callbacks, is_reference=True)

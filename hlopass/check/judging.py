@@ -9,8 +9,8 @@ from .inputs import is_inexact
 
 # The contract's "twice the original's error, or a few ulp".
 _FACTOR, _ULPS = 2, 4
-# How much error can grow when XLA no longer fuses a multiply and an add that cancel.
-_LOST_FUSION = 8
+# How much the error may grow after cancellation, if rounding the terms would explain it.
+_CANCELLED_FACTOR = 8
 # How far past the furthest disturbed run an element may lie.
 _MARGIN = 1.5
 # Wider at `fast`, which may rearrange whole expressions, and for float64, where nothing shows the
@@ -57,6 +57,7 @@ class Output:
         self.error_before, self.error_after = distance(before, truth), distance(after, truth)
         self.ulp = self._ulp(truth)
         self.spread = np.zeros(before.shape)  # of the disturbed runs around the truth
+        self.fusion_spread = np.zeros(before.shape)  # from multiply-adds, which XLA may fuse
         self.may_shift = np.zeros(before.shape, bool)  # through XLA's choices or the rewrite
         # On nearby inputs: the original's error, the rewrite's, and an ulp.
         self.nearby: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
@@ -73,6 +74,10 @@ class Output:
 
     def add_shifted(self, result: np.ndarray) -> None:
         self.may_shift = self.may_shift | (distance(result, self.truth) > 0)
+
+    def add_fused(self, result: np.ndarray) -> None:
+        gap = np.nan_to_num(distance(result, self.truth), posinf=0)
+        self.fusion_spread = np.maximum(self.fusion_spread, gap)
 
     def add_nearby(self, before: np.ndarray, after: np.ndarray, truth: np.ndarray) -> None:
         self.nearby.append((distance(before, truth), distance(after, truth), self._ulp(truth)))
@@ -125,8 +130,8 @@ class Output:
             return None
         old, new, unit = (float(np.quantile(x[usable], 0.75)) for x in (before, after, ulp))
         luck = 1 + 6 / np.sqrt(usable.sum()) if self.nearby else 1
-        # After cancellation, the ulps that count are those of the terms.
-        few_ulp = max(_ULPS * unit, min(float(np.median(self.spread)) / 2, _LOST_FUSION * old))
+        of_terms = min(float(np.median(self.spread)) / 2, _CANCELLED_FACTOR * old)
+        few_ulp = max(_ULPS * unit, of_terms, float(np.quantile(self.fusion_spread, 0.75)))
         return (old, new) if new > max(_FACTOR * luck * old, few_ulp) else None
 
     def is_chaotic(self) -> bool:

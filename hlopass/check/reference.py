@@ -6,6 +6,7 @@ terms, could. How far an output then moves is how far a correct rewrite may move
 for `exp(x)`, more after cancellation, and anywhere after a chaotic loop or a near tie.
 """
 
+import enum
 import functools
 import itertools
 import re
@@ -44,19 +45,24 @@ _ROUNDING = _APPROXIMATE | _MULTIPLIES | {"stablehlo.convert"}
 _PASSING = slicing.named("stablehlo", "broadcast_in_dim negate reshape select slice transpose")
 
 
-def build(
-    harnessed: ir.Module, is_exact: bool = False, after: ir.Module | None = None
-) -> ir.Module:
-    """With `is_exact`, errors are added only where XLA's own choices may shift a result. With
-    `after`, a rewritten module, they are added there and wherever that computes something else."""
+class Scope(enum.Enum):
+    """Where errors are added."""
+
+    EVERYWHERE = enum.auto()
+    FUSIONS = enum.auto()  # where XLA may or may not fuse a multiply into an add
+    CHOICES = enum.auto()  # there, in reductions and in 16-bit floats: all that `exact` lets shift
+
+
+def build(harnessed: ir.Module, scope: Scope, after: ir.Module | None = None) -> ir.Module:
+    """`after`, a rewritten module, widens the scope to wherever it computes something else."""
     with harnessed.context, ir.Location.unknown():
         module = _inlined(harnessed)
         main = raw.symbols(module)["main"]
         block = raw.body(main)
         assert block is not None
         ops = set(map(raw.address, raw.walk(main)))
-        kept = set() if after is None else _kept(main, after)
-        noise = _Noise(_widen(module), ops, lambda value: is_exact or value in kept)
+        kept = None if after is None else _kept(main, after)
+        noise = _Noise(_widen(module), ops, scope, kept)
         noise.add_to(block, block.add_argument(values.tensor_type((), np.uint64), main.location))
         raw.update_signature(main)
         module.operation.verify()
@@ -119,11 +125,15 @@ def _widen(module: ir.Module) -> dict[ir.Value, np.dtype]:
 
 class _Noise:
     def __init__(
-        self, dtypes: dict[ir.Value, np.dtype], ops: set[int], is_kept: Callable[[ir.Value], bool]
+        self,
+        dtypes: dict[ir.Value, np.dtype],
+        ops: set[int],
+        scope: Scope,
+        kept: set[ir.Value] | None,
     ) -> None:
         self.dtypes = dtypes
         self.original_ops = ops
-        self.is_kept = is_kept
+        self.scope, self.kept = scope, kept
         self.sums: dict[ir.Value, ir.Value] = {}  # for a sum, that of its terms' absolute values
         self.products: set[ir.Value] = set()  # what XLA might fuse into an add
         self.templates: dict[Any, ir.Module] = {}
@@ -148,9 +158,13 @@ class _Noise:
             self.products.add(y)
         if op.name == "stablehlo.negate" and op.operands[0] in self.sums:
             self.sums[y] = self.sums[op.operands[0]]
-        # XLA skips roundings to 16 bits as it sees fit.
-        may_shift = op.name in _PRODUCTS | _REDUCTIONS or (op.name in _ADDS and has_product)
-        if self.is_kept(y) and not may_shift and dtype.itemsize > 2:
+        is_choice = op.name in _PRODUCTS | _REDUCTIONS or dtype.itemsize <= 2
+        if not (
+            self.scope is Scope.EVERYWHERE
+            or (op.name in _ADDS and has_product)
+            or (self.scope is Scope.CHOICES and is_choice)
+            or (self.kept is not None and y not in self.kept)
+        ):
             return
         if (size := self.size_of(op, y, before)) is None:
             return

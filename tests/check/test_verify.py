@@ -168,6 +168,13 @@ def test_exact_lets_xla_fuse_a_multiply_and_add_or_not():
     assert hlopass.verify(lambda a, b, c: a * b + c, *args, pipeline=unfused, numerics="exact").ok
 
 
+def test_a_lost_multiply_add_is_no_loss_of_accuracy():
+    report = hlopass.verify(
+        lambda x: jnp.var(jnp.flip(x * x)), normal(1, 3) + 2560, pipeline=FORCED
+    )
+    assert report.ok, report
+
+
 def logistic_map(x):
     def step(_, x):
         return 3.9 * x * (1 - x) + 1e-4 * jnp.cos(x).mean()
