@@ -72,7 +72,8 @@ def is_unused(op: ir.Operation) -> bool:
 
 
 def symbols(module: ir.Module) -> dict[str, ir.Operation]:
-    return {symbol_name(op): op for op in children(module.body) if "sym_name" in op.attributes}
+    names = ((attribute(op, "sym_name"), op) for op in children(module.body))
+    return {name.value: op for name, op in names if isinstance(name, ir.StringAttr)}
 
 
 def symbol_name(op: ir.Operation) -> str:

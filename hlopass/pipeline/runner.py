@@ -49,6 +49,10 @@ class Pipeline:
         keep_signature: bool = True,
     ) -> list[Remark]:
         """Changes `module` in place. After an error the module is of no further use."""
+        if any(op.operation.name.startswith("vhlo.") for op in module.body):
+            raise Error(
+                "the module is raw VHLO: a portable artifact that is damaged or was printed"
+            )
         observer = observer or Observer()
         found: list[Remark] = []
         with module.context, ir.Location.unknown():

@@ -127,6 +127,12 @@ def test_text_module_and_bytes_come_back_as_they_went():
     )
 
 
+def test_raw_vhlo_is_named():
+    artifact = jax.export.export(jax.jit(energy(7)))(X).mlir_module_serialized
+    with pytest.raises(hlopass.Error, match="raw VHLO"):
+        hlopass.rewrite(ir.Module.parse(artifact, jax.interpreters.mlir.make_ir_context()))
+
+
 def test_a_target_must_match_the_exported():
     exported = jax.export.export(jax.jit(energy(7)))(X)
     with pytest.raises(hlopass.Error, match=r"the target is sm_90, but .* for cpu"):
