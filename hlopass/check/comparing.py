@@ -1,6 +1,5 @@
 """Runs a program before and after on one case, and gathers the evidence that judging needs."""
 
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -107,7 +106,7 @@ class Comparer:
                 output.add_fused(results[index])
 
         if any_output(lambda output: output.is_near_miss() and output.complaint()):
-            for runs in itertools.islice(self._nearby(rewritten, given), _NEARBY_RUNS):
+            for runs in self._nearby(rewritten, given):
                 for index, output in outputs.items():
                     output.add_nearby(*(results[index] for results in runs))
 
