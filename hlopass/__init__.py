@@ -14,7 +14,7 @@ from .frontend.rewriting import rewrite
 from .frontend.verifying import verify
 from .gpu.streams import stream
 from .ir.handles import Op, Value
-from .pipeline.passes import Pass
+from .pipeline.passes import Pass, SelectivePass
 from .pipeline.remarks import Explanation, Remark
 from .pipeline.rewriter import Rewriter
 from .pipeline.rules import rule
@@ -30,6 +30,7 @@ __all__ = [
     "PassWarning",
     "Remark",
     "Rewriter",
+    "SelectivePass",
     "Target",
     "Value",
     "Verification",

@@ -46,10 +46,12 @@ class Helper:
             assert process.stdin and process.stdout
             watchdog = threading.Timer(seconds or threading.TIMEOUT_MAX, process.kill)
             watchdog.start()
+            failures: list[tuple[str, Any]] = []  # of callbacks, which XLA buries in a traceback
             try:
                 _send(process.stdin, (function, args))
                 while (message := pickle.load(process.stdout))[0] == "callback":
-                    _send(process.stdin, _outcome(callbacks[message[1]], message[2]))
+                    _send(process.stdin, reply := _outcome(callbacks[message[1]], message[2]))
+                    failures += [reply] * (reply[0] == "error")
             except (EOFError, OSError, pickle.UnpicklingError):
                 self.stop()
                 if watchdog.finished.wait(0.1):
@@ -60,7 +62,7 @@ class Helper:
                 raise
             finally:
                 watchdog.cancel()
-        return _unwrap(message)
+        return _unwrap(failures[0] if failures and message[0] == "error" else message)
 
     def _start(self) -> subprocess.Popen[bytes]:
         code = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as h; h.serve()"

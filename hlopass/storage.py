@@ -1,9 +1,17 @@
-"""Writing a file whole or not at all."""
+"""Where hlopass keeps files, and writing one whole or not at all."""
 
 import contextlib
 import os
+import pathlib
 import shutil
 import uuid
+
+
+def cache_folder(name: str) -> pathlib.Path:
+    if chosen := os.environ.get("HLOPASS_CACHE_DIR"):
+        return pathlib.Path(chosen, name)
+    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return pathlib.Path(caches, "hlopass", name)
 
 
 def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:

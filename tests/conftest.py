@@ -34,6 +34,15 @@ def own_folders(monkeypatch, tmp_path_factory):
 
 
 @pytest.fixture
+def no_cubins(monkeypatch):
+    """Kernels still go through cuTile's front end, which checks their types, but no further."""
+    from hlopass.gpu import cubins
+
+    monkeypatch.setattr(cubins, "_jobs", {})
+    monkeypatch.setattr(cubins, "_compile", lambda *_: b"not compiled")
+
+
+@pytest.fixture
 def opt(capfdbinary, monkeypatch):
     """Runs `hlopass-opt` in this process."""
     from hlopass.cli.main import main

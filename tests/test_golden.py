@@ -8,9 +8,10 @@ import shlex
 
 import pytest
 
-from hlopass.gpu import cutile
 from hlopass.pipeline import building, registry
-from support import ROOT, emulation
+from support import ROOT
+
+pytestmark = pytest.mark.usefixtures("no_cubins")
 
 INPUTS = sorted((ROOT / "tests" / "golden").glob("*/*.mlir"))
 
@@ -34,9 +35,6 @@ def test_golden(opt, request, monkeypatch, path):
 @pytest.mark.parametrize("path", INPUTS, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_it_computes_the_same_before_and_after(opt, monkeypatch, path):
     monkeypatch.chdir(path.parent)
-    if "cutile_launch" in path.with_suffix(".out").read_text():
-        assert "not checked" in opt(*arguments(path), "--verify").err
-        monkeypatch.setattr(cutile, "launch", emulation.launch)
     result = opt(*arguments(path), "--verify")
     assert result.status == 0 and "not checked" not in result.err, result.err
 

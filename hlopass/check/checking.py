@@ -56,7 +56,7 @@ class Check:
     @functools.cached_property
     def comparer(self) -> Comparer:
         """Raises Unrunnable."""
-        program = Program(self.original.module, self.original.callbacks)
+        program = Program(self.original.module, self.original.callbacks, is_original=True)
         if not program.outputs:
             raise Unrunnable("it has no results to compare")
         return Comparer(program, self.level)

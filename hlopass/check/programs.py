@@ -12,7 +12,7 @@ from jax.extend.mlir import ir
 from .. import helper
 from ..errors import Error
 from ..ir import raw, sharding, values
-from . import harness, worker
+from . import harness, launches, portability, worker
 from .harness import Unrunnable
 
 Arrays = Sequence[np.ndarray]
@@ -24,28 +24,39 @@ _MAX_MESSAGE = 300
 
 
 class Program:
-    """Raises Unrunnable, here or when run, if the fault is not the module's. Leaves it as it is."""
+    """Raises Unrunnable, here or when run, if the fault is not the module's. Leaves it as it is.
+
+    Launches are emulated; in an original, they are replaced with the ops that they stand for.
+    """
 
     def __init__(
-        self, module: ir.Module, callbacks: Callbacks = (), is_reference: bool = False
+        self,
+        module: ir.Module,
+        callbacks: Callbacks = (),
+        is_original: bool = False,
+        is_reference: bool = False,
     ) -> None:
         with module.context, ir.Location.unknown():
             self.module = module = raw.clone_module(module)
             self.muted = harness.mute(module)
+            if is_original:
+                launches.define(module)
+            portability.for_cpu(module)
             signature = harness.wrap(module)
-            self.inputs, self.outputs = _specs(signature.inputs), _specs(signature.results)
+            self.inputs, self.outputs = specs_of(signature.inputs), specs_of(signature.results)
             self.devices = sharding.Partitioning(module, raw.symbols(module)).total
             if self.devices > 1:
                 harness.replicate(module)
             self.has_loop = bool(raw.walk(module.operation, {"stablehlo.while"}))
             calls = raw.walk(module.operation, {"stablehlo.custom_call"})
             self.calls_back = any(map(harness.is_callback, calls))
+            emulators = launches.emulate(module, first_index=len(callbacks))
             self._code = raw.to_bytecode(module)
         if self.calls_back and not callbacks:
             raise Unrunnable("it calls back into the Python process that made it")
-        self.callbacks = callbacks
+        self.callbacks = [*callbacks, *emulators]
         self.slowest = 0.0  # seconds
-        self._settings = len(callbacks), is_reference
+        self._settings = len(self.callbacks), is_reference
         self._key = hashlib.sha256(self._code + repr(self._settings).encode()).digest()
         self._helper = helper.helper(self.devices)
 
@@ -86,7 +97,7 @@ class Program:
             raise (Unrunnable if _NOT_HERE.search(message) else Error)(message) from None
 
 
-def _specs(types: Sequence[ir.Type]) -> list[jax.ShapeDtypeStruct]:
+def specs_of(types: Sequence[ir.Type]) -> list[jax.ShapeDtypeStruct]:
     specs = [values.spec_of(type) for type in types]
     for type, spec in zip(types, specs, strict=True):
         if spec is None:

@@ -19,17 +19,14 @@ import jaxlib
 import hlopass
 
 from ..pipeline.target import Target
-from ..storage import write_atomically
+from ..storage import cache_folder, write_atomically
 
 VERSION = 1
 Speedups = dict[str, tuple[float, float]]
 
 
 def folder() -> pathlib.Path:
-    if chosen := os.environ.get("HLOPASS_CACHE_DIR"):
-        return pathlib.Path(chosen, "tuning")
-    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return pathlib.Path(caches, "hlopass", "tuning")
+    return cache_folder("tuning")
 
 
 def key(*parts: str) -> str:

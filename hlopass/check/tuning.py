@@ -5,15 +5,18 @@ decisions. So each rewrite that is kept improves on the program before it.
 """
 
 import contextlib
+import functools
 import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from jax.extend.mlir import ir
 
 from ..errors import Declined, Error, PassWarning
+from ..gpu import cubins
 from ..ir import extraction, kinds, raw, text, values
 from ..ir.handles import Op
 from ..pipeline import driver, gate
@@ -24,7 +27,7 @@ from ..pipeline.rewriter import Rewriter
 from ..pipeline.rules import Candidate, Rule
 from ..pipeline.runner import Pipeline
 from ..pipeline.target import Target
-from . import inputs, records, timing
+from . import devices, inputs, records, timing
 from .programs import Program
 from .records import Speedups
 
@@ -40,6 +43,7 @@ _FUSIBLE = kinds.ELEMENTWISE | kinds.named(
     "bitcast_convert broadcast_in_dim composite concatenate constant dynamic_slice "
     "dynamic_update_slice gather iota optimization_barrier pad reshape reverse slice transpose",
 )
+_DOT = "stablehlo.dot_general"
 # These take in their producers, and XLA stores their results.
 _ROOTS = kinds.named("stablehlo", "reduce reduce_window")
 
@@ -59,11 +63,11 @@ class Tuner:
     def choose(
         self, op: Op, candidates: Sequence[Candidate], rw: Rewriter
     ) -> tuple[Candidate | None, dict[Rule, str]]:
-        _require_cpu(rw.target)
+        device = _device(rw.target)
         if not rw.is_pure(op):
             raise Declined("timing it would repeat its side effects")
         names = {f"{i}:{c.rule.name}/{c.variant}": c for i, c in enumerate(candidates)}
-        speedups = self._speedups(op, names, rw)
+        speedups = self._speedups(op, names, rw, device)
 
         ranked = sorted(names, key=lambda name: speedups[name][0], reverse=True)
         winner = next((name for name in ranked if speedups[name][1] > MIN_SPEEDUP), None)
@@ -75,20 +79,28 @@ class Tuner:
             verdicts.setdefault(names[name].rule, verdict)
         return names[winner] if winner else None, verdicts
 
-    def _speedups(self, op: Op, candidates: dict[str, Candidate], rw: Rewriter) -> Speedups:
+    def _speedups(
+        self, op: Op, candidates: dict[str, Candidate], rw: Rewriter, device: Any
+    ) -> Speedups:
         site = op._unwrap()
         context = extraction.extract(rw._module, site, _fused_with(site), _MAX_CONTEXT_OPS)
-        modules = [context.module, *(_rewritten(context, c, rw) for c in candidates.values())]
+
+        def build() -> list[ir.Module]:
+            return [context.module, *(_rewritten(context, c, rw) for c in candidates.values())]
+
+        if device is not None:
+            cubins.compile_ahead(build)
+        modules = build()
         # The candidates' own text is in the key, so a record cannot outlive a change to a rule.
-        setting = rw.options.name, rw.numerics, rw.target.pinned
+        setting = rw.options.name, rw.numerics, rw.target.pinned, *_kind(device)
         key = records.key(*setting, *candidates, *map(text.to_text, modules))
-        return self._measured(key, list(candidates), modules, op.name, rw.remark)
+        return self._measured(key, list(candidates), modules, device, op.name, rw.remark)
 
     def race(self, modules: Sequence[ir.Module], target: Target) -> tuple[int, float]:
-        _require_cpu(target)
+        device = _device(target)
         names = [f"{index}:variant/{index}" for index in range(1, len(modules))]
-        key = records.key(target.pinned, *map(text.to_text, modules))
-        speedups = self._measured(key, names, modules, "the whole program", _warn)
+        key = records.key(target.pinned, *_kind(device), *map(text.to_text, modules))
+        speedups = self._measured(key, names, modules, device, "the whole program", _warn)
         winners = [
             (speedups[n][0], i) for i, n in enumerate(names, 1) if speedups[n][1] > MIN_SPEEDUP
         ]
@@ -100,6 +112,7 @@ class Tuner:
         key: str,
         names: Sequence[str],
         modules: Sequence[ir.Module],
+        device: Any,
         subject: str,
         remark: Callable[[Kind, str], None],
     ) -> Speedups:
@@ -108,7 +121,7 @@ class Tuner:
             with self._progress(subject), records.exclusive():
                 found = records.load(key, names)  # another process may have been first
                 if found is None:
-                    found = dict(zip(names, measure(modules), strict=True))
+                    found = dict(zip(names, measure(modules, device), strict=True))
                     try:
                         records.store(key, found)
                     except OSError as error:
@@ -133,26 +146,27 @@ class Tuner:
                 print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
 
-def _require_cpu(target: Target) -> None:
-    if target.platform != "cpu":
-        raise Declined(f"only CPU code can be timed, and the target is {target}")
+def _device(target: Target) -> Any:
+    """None for the CPU, whose programs run in the helper process."""
+    return None if target.platform == "cpu" else devices.gpu_for(target)
+
+
+def _kind(device: Any) -> list[str]:
+    return [] if device is None else [device.device_kind]
 
 
 def _warn(kind: Kind, message: str) -> None:
     warnings.warn(message, PassWarning, stacklevel=2)
 
 
-def measure(modules: Sequence[ir.Module]) -> list[tuple[float, float]]:
+def measure(modules: Sequence[ir.Module], device: Any = None) -> list[tuple[float, float]]:
     """How much faster than the first module each other one is: the median, and at least."""
     try:
-        original, *rivals = programs = [Program(module) for module in modules]
-        given = inputs.for_timing(original.inputs)
-        for program in programs:
-            program.run(given, _LOOP_SECONDS)
-        rows = np.zeros((0, len(programs)))
+        race = _on_cpu(modules) if device is None else devices.Race(modules, device)
+        rows = np.zeros((0, len(modules)))
         for _ in range(_MOST_RACES):
-            more = original.race(rivals, given, _SECONDS_EACH * len(programs), _ROUNDS)
-            rows, columns = np.concatenate([rows, more]), range(1, len(programs))
+            more = race(_SECONDS_EACH * len(modules), _ROUNDS)
+            rows, columns = np.concatenate([rows, more]), range(1, len(modules))
             found = [(timing.speedup(rows, i), timing.sure_speedup(rows, i)) for i in columns]
             if not max(found)[1] <= MIN_SPEEDUP < max(found)[0]:  # the best is no longer in doubt
                 break
@@ -161,11 +175,23 @@ def measure(modules: Sequence[ir.Module]) -> list[tuple[float, float]]:
     return found
 
 
+def _on_cpu(modules: Sequence[ir.Module]) -> Callable[[float, int], np.ndarray]:
+    original, *rivals = programs = [Program(module) for module in modules]
+    given = inputs.for_timing(original.inputs)
+    for program in programs:
+        program.run(given, _LOOP_SECONDS)
+    return functools.partial(original.race, rivals, given)
+
+
 def _fused_with(site: ir.Operation) -> extraction.Neighbours:
     def neighbours(op: ir.Operation) -> Iterator[ir.Operation]:
         found = [other for other in extraction.producers(op) if other.name in _FUSIBLE]
         if op == site or op.name not in _ROOTS:
             found += (other for other in extraction.users(op) if other.name in _FUSIBLE | _ROOTS)
+        if site.name == _DOT and (op == site or op.name == "stablehlo.transpose"):
+            # XLA merges products that share an operand.
+            readers = (use.owner.operation for value in op.operands for use in value.uses)
+            found += (other for other in readers if other.name == _DOT)
         return filter(_is_on_arrays, found)
 
     return neighbours

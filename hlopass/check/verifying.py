@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..gpu import handler
 from ..pipeline import gate, numerics
 from . import blame, inputs, reproducers, shrinking
 from .checking import Check, Failure, Subject
@@ -59,6 +60,8 @@ def _notes(check: Check, rewritten: Subject | Failure) -> list[str]:
     notes = list(comparer.notes)
     if str(rewritten.module) == str(check.original.module):
         notes.append("the pipeline changed nothing")
+    if handler.launches(rewritten.module):
+        notes.append("cuTile kernels are emulated from their source; their cubins are not run")
     if comparer.original.muted:
         notes.append("callbacks with side effects, such as prints, were left out and not checked")
     if comparer.original.calls_back:

@@ -29,23 +29,31 @@ def has(key: bytes) -> bool:
 
 def load(key: bytes, code: bytes, callbacks: int, is_reference: bool) -> None:
     compat.load_lapack()
-    devices = jax.devices()
-    options = backend.get_compile_options(1, len(devices), np.array([[d.id for d in devices]]))
-    if is_reference:  # YNNPACK saturates 8-bit integers, and before JAX 0.12 drops NaNs
-        options.env_option_overrides = [("xla_cpu_experimental_ynn_fusion_type", "")]
+    # YNNPACK saturates 8-bit integers, and before JAX 0.12 drops NaNs.
+    flags = [("xla_cpu_experimental_ynn_fusion_type", "")] * is_reference
     proxies = [functools.partial(helper.call_back, index) for index in range(callbacks)]
     with mlir.make_ir_context():
-        _executables[key] = devices[0].client.compile_and_load(
-            ir.Module.parse(code), compat.DeviceList(tuple(devices)), options, proxies
-        )
+        _executables[key] = compile_for(jax.devices(), ir.Module.parse(code), flags, proxies)
     if len(_executables) > _KEPT:
         _executables.popitem(last=False)
+
+
+def compile_for(
+    devices: Sequence[Any],
+    module: ir.Module,
+    flags: Sequence[tuple[str, str]] = (),
+    callbacks: Sequence[Any] = (),
+) -> Any:
+    options = backend.get_compile_options(1, len(devices), np.array([[d.id for d in devices]]))
+    options.env_option_overrides = list(flags)
+    placement = compat.DeviceList(tuple(devices))
+    return devices[0].client.compile_and_load(module, placement, options, list(callbacks))
 
 
 def run(key: bytes, inputs: Sequence[np.ndarray]) -> tuple[list[np.ndarray], float]:
     """The outputs, and the seconds that they took."""
     start = time.perf_counter()
-    outputs = [np.asarray(shards[0]) for shards in _execute(_executables[key], _put(inputs))]
+    outputs = [np.asarray(shards[0]) for shards in execute(_executables[key], _put(inputs))]
     return outputs, time.perf_counter() - start
 
 
@@ -53,7 +61,7 @@ def race(
     keys: Sequence[bytes], inputs: Sequence[np.ndarray], seconds: float, rounds: int
 ) -> np.ndarray:
     placed = _put(inputs)
-    runs = [functools.partial(_execute, _executables[key], placed) for key in keys]
+    runs = [functools.partial(execute, _executables[key], placed) for key in keys]
     return timing.interleaved(runs, seconds, rounds)
 
 
@@ -62,5 +70,5 @@ def _put(inputs: Sequence[np.ndarray]) -> list[jax.Array]:
     return jax.device_put(list(inputs), everywhere)
 
 
-def _execute(executable: Any, inputs: list[jax.Array]) -> list[list[jax.Array]]:
+def execute(executable: Any, inputs: list[jax.Array]) -> list[list[jax.Array]]:
     return executable.execute_sharded(inputs).disassemble_into_single_device_arrays()

@@ -1,13 +1,14 @@
 """Every use of JAX's private parts, and every difference between its versions."""
 
 import dataclasses
+import functools
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
-from jax._src import source_info_util, traceback_util, util
+from jax._src import compiler, source_info_util, traceback_util, util
 from jax._src.interpreters import mlir as private_mlir
 from jax._src.lib import lapack, xla_client
 from jax.extend.core import Primitive
@@ -28,6 +29,18 @@ def wrap_jit_lowering(wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) 
     """Swaps the rule that lowers a nested jit, and keeps all else that was registered with it."""
     entry = private_mlir._lowerings[jit_p]
     private_mlir._lowerings[jit_p] = dataclasses.replace(entry, rule=wrap(entry.rule))
+
+
+def before_compiling(hook: Callable[[Any, Any], Any]) -> None:
+    """Has JAX compile `hook(backend, module)` in place of each module. That is ahead of its
+    persistent cache, whose key is then made from the module that the hook returns."""
+    stock = compiler.compile_or_get_cached
+
+    @functools.wraps(stock)
+    def compile(backend: Any, module: Any, *args: Any, **kwargs: Any) -> Any:
+        return stock(backend, hook(backend, module), *args, **kwargs)
+
+    compiler.compile_or_get_cached = compile
 
 
 def scratch_context(outer: mlir.ModuleContext, module: Any, **changes: Any) -> mlir.ModuleContext:

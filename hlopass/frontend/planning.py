@@ -17,7 +17,7 @@ from ..pipeline.building import PipelineSpec
 from ..pipeline.remarks import Remark
 from ..pipeline.runner import Pipeline
 from ..pipeline.target import Target
-from . import compat, jitting, reporting, splicing
+from . import compat, jitting, reporting
 
 compat.hide_from_tracebacks(__file__)
 
@@ -56,7 +56,7 @@ class Plan:
     def target_for(self, platforms: Sequence[str]) -> Target:
         """With no architecture given, that of this machine's GPU if it has one."""
         is_open = tuple(platforms) == ("cuda",) and not (self.target and self.target.architecture)
-        local = splicing.architecture_of(jax.devices()[0]) if is_open else None
+        local = targets.architecture_of(jax.devices()[0]) if is_open else None
         return targets.for_platforms(platforms, self.target, local)
 
 

@@ -52,16 +52,10 @@ class Tag(str):
     __hash__ = str.__hash__
 
 
-def architecture_of(device: Any) -> str | None:
-    capability = getattr(device, "compute_capability", "")
-    is_nvidia = isinstance(capability, str) and capability.replace(".", "").isdigit()
-    return f"sm_{capability.replace('.', '')}" if is_nvidia else None
-
-
 def _target(ctx: mlir.LoweringRuleContext, request: Request) -> targets.Target:
     platforms = tuple(ctx.platforms or ctx.module_context.platforms)
     device = compat.lowering_device(ctx.module_context) if platforms == ("cuda",) else None
-    return targets.for_platforms(platforms, request.target, architecture_of(device))
+    return targets.for_platforms(platforms, request.target, targets.architecture_of(device))
 
 
 def _splice(

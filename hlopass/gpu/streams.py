@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from jax.experimental.xla_metadata import set_xla_metadata
 
 from ..errors import Error
+from ..ir import raw
 
-ANNOTATION = "_xla_stream_annotation"
+ANNOTATION = raw.STREAM_ANNOTATION
 # XLA aborts the process on an id that is no 32-bit integer, and a negative one wraps around.
 # It sets up every stream up to the largest id, so a huge one is a mistake too.
 MAX_STREAM = 1023

@@ -156,7 +156,7 @@ class Editor:
             raise Declined("it is recursive")
         self._handles.touch(self._surroundings(call))
         ops = inlining.inline(original, callee)
-        _inherit(ops, raw.frontend_attributes(original))
+        inlining.inherit(ops, raw.frontend_attributes(original))
         self._erase(call)
         self._maybe_unreferenced.add(name)
         self._changed = True
@@ -365,7 +365,7 @@ class Editor:
 
     def _adopt(self, ops: list[ir.Operation], inherit: dict[str, ir.Attribute]) -> list[Op]:
         assert self._site is not None
-        _inherit(ops, inherit)
+        inlining.inherit(ops, inherit)
         handles = [self._handles.op(op) for op in ops]
         self._site.created += handles
         return handles
@@ -373,10 +373,3 @@ class Editor:
     def _fresh_name(self, stem: str) -> str:
         numbers = self._numbers.setdefault(stem, itertools.count())
         return next(name for n in numbers if (name := f"{stem}_{n}") not in self._symbols)
-
-
-def _inherit(ops: Sequence[ir.Operation], entries: dict[str, ir.Attribute]) -> None:
-    """Gives each op the frontend attributes that it does not set itself. JAX skips constants."""
-    for op in ops if entries else ():
-        if op.name != "stablehlo.constant":
-            raw.set_frontend_attributes(op, entries | raw.frontend_attributes(op))

@@ -114,6 +114,11 @@ class Op:
         return self._source
 
     @property
+    def scope(self) -> tuple[str, ...]:
+        """The named scopes and jitted functions around it, outermost first."""
+        return locations.scope(self._unwrap().location)
+
+    @property
     def frontend_attributes(self) -> dict[str, Any]:
         return self.attr(raw.FRONTEND_ATTRIBUTES, {})
 
@@ -188,6 +193,11 @@ class Value:
             problem = "has a dynamic shape" if self.type.startswith("tensor") else "is no tensor"
             raise Declined(f"{self.type} {problem}")
         return self._type.shape
+
+    @property
+    def has_dtype(self) -> bool:
+        """Whether this is a tensor whose element type NumPy has."""
+        return self._type.dtype is not None
 
     @property
     def dtype(self) -> np.dtype:

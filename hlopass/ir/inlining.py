@@ -61,6 +61,13 @@ def inline(call: ir.Operation, callee: ir.Operation) -> list[ir.Operation]:
     return ops
 
 
+def inherit(ops: Sequence[ir.Operation], entries: dict[str, ir.Attribute]) -> None:
+    """Gives each op the frontend attributes that it does not set itself. JAX skips constants."""
+    for op in ops if entries else ():
+        if op.name != "stablehlo.constant":
+            raw.set_frontend_attributes(op, entries | raw.frontend_attributes(op))
+
+
 def calls_by_function(module: ir.Module) -> dict[str, list[ir.Operation]]:
     return {name: raw.walk(op, {"func.call"}) for name, op in raw.symbols(module).items()}
 
@@ -80,7 +87,7 @@ def callees_first(calls: dict[str, list[ir.Operation]]) -> list[str]:
 
 def expose(module: ir.Module, max_shared_ops: float = MAX_SHARED_OPS) -> bool:
     """Inlines the plain calls of small functions and of those called once, so that rules can
-    match across them. Returns whether there were any."""
+    match across them. A mark for a stream passes to the ops. Returns whether there were any."""
     functions = raw.symbols(module)
     calls = calls_by_function(module)
     uses = collections.Counter(raw.callee_name(call) for found in calls.values() for call in found)
@@ -94,8 +101,9 @@ def expose(module: ir.Module, max_shared_ops: float = MAX_SHARED_OPS) -> bool:
                 sizes[target] = len(raw.walk(callee))
             if uses[target] > 1 and sizes[target] > max_shared_ops:
                 continue
-            if raw.FRONTEND_ATTRIBUTES not in call.attributes and not obstacle(call, callee):
-                inline(call, callee)
+            marks = raw.frontend_attributes(call)
+            if marks.keys() <= {raw.STREAM_ANNOTATION} and not obstacle(call, callee):
+                inherit(inline(call, callee), marks)
                 call.erase()
                 inlined.add(target)
     raw.erase_unreferenced(module, inlined)

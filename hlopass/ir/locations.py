@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import os
+import re
 import sysconfig
 from collections.abc import Iterator
 
@@ -11,6 +12,7 @@ from jax.extend.mlir import ir
 from . import raw
 
 _MAX_FRAMES = 200
+_TRANSFORMS = re.compile(r"^(?:(?:p?jit|jvp|transpose|vmap|pmap|remat|checkpoint|shard_map)\()+")
 _PACKAGE_FOLDERS = ("site-packages", "dist-packages")
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 
@@ -73,6 +75,16 @@ def inlined(location: ir.Location, call: ir.Location) -> ir.Location:
     elif not isinstance(call_stack, ir.UnknownLoc):
         stack = ir.Location.callsite(stack, [call_stack])
     return with_name("/".join(filter(None, (call_name, name))), stack)
+
+
+def scope(location: ir.Location) -> tuple[str, ...]:
+    """`jit(f)/transpose(jvp(mlp))/add` is in `f` and `mlp`."""
+    names = (_TRANSFORMS.sub("", name) for name in split_name(location)[0].split("/")[:-1])
+    return tuple(filter(None, (_balanced(name) for name in names)))
+
+
+def _balanced(name: str) -> str:
+    return name[: len(name) - max(0, name.count(")") - name.count("("))]
 
 
 def split_name(location: ir.Location) -> tuple[str, ir.Location]:

@@ -13,6 +13,7 @@ from jax.extend.mlir import ir, passmanager
 from jax.extend.mlir.dialects import chlo, func, stablehlo
 
 FRONTEND_ATTRIBUTES = "mhlo.frontend_attributes"
+STREAM_ANNOTATION = "_xla_stream_annotation"
 OP_CLASSES = {
     vars(cls)["OPERATION_NAME"]: cls
     for dialect in (chlo, func, stablehlo)

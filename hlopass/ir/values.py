@@ -35,6 +35,11 @@ def dtype_of(element_type: ir.Type) -> np.dtype | None:
     return _DTYPES.get(str(element_type))
 
 
+def dtypes_by_name() -> dict[str, np.dtype]:
+    """As MLIR spells them, and as NumPy does."""
+    return _DTYPES | {dtype.name: dtype for dtype in _DTYPES.values()}
+
+
 def spec_of(type: ir.Type) -> jax.ShapeDtypeStruct | None:
     """None unless the type is an array with a static shape and a dtype that NumPy has."""
     is_static = isinstance(type, ir.RankedTensorType) and type.has_static_shape

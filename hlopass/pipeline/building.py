@@ -50,7 +50,8 @@ def _named(item: syntax.Item, registry: Registry) -> list[Step]:
         try:
             return [_step(thing, **given)]
         except UsageError as error:
-            raise item.name.error(str(error)) from error
+            is_placed = "\n" in str(error)  # it points into an option's own text
+            raise error if is_placed else item.name.error(str(error)) from error
     if step := native.find(item):
         return [step]
     hint = suggestion(name, [DEFAULT, *registry.names(), *native.SUMMARIES])
@@ -95,6 +96,7 @@ def _step(thing: Any, /, **given: Any) -> Step:
         thing = passes.from_rule(thing, **given)
     if isinstance(thing, Pass):
         _disabled(thing.disable, [rule.name for rule in thing.rules])
+        _ = thing.selector  # a misspelt one fails now
         return PassStep(thing)
     if callable(thing):
         return CallableStep(thing)

@@ -48,6 +48,7 @@ class _Refusal:
 class _Driver:
     def __init__(self, rules: Sequence[Rule], rw: Rewriter) -> None:
         self.rw = rw
+        self.selector = rw.options.selector
         self.rules: dict[str, list[Rule]] = collections.defaultdict(list)
         for rule in rules:
             for root in rule.roots:
@@ -133,6 +134,8 @@ class _Driver:
         rw._attempt = attempt
         try:
             with rw.at(op):
+                if op not in self.lineage and not self.selector(op):
+                    rw.decline(f'where="{self.selector.source}" does not select it')
                 replacement = rule.function(op, rw)
                 if replacement is None:
                     raise Error("it returned None; return a value, or call rw.decline(reason)")
@@ -146,7 +149,10 @@ class _Driver:
                 users = [user for result in op.results for user in result.users]
                 assert rw._site is not None
                 created = rw._site.created
-                rw._replace(op, replacement)
+                if isinstance(replacement, dict):
+                    users = rw._replace_values(op, replacement)
+                else:
+                    rw._replace(op, replacement)
                 for value, build in attempt.redirections.items():
                     changed = rw._redirect(value, build) if value.is_alive else ([], [])
                     created, users = created + changed[0], users + changed[1]

@@ -27,13 +27,13 @@ SUMMARIES = {
 
 
 @functools.cache
-def _register() -> None:
+def register() -> None:
     stablehlo.register_stablehlo_passes()
 
 
 def find(item: Item) -> NativeStep | None:
     """The native pass that `item` names, anchored where it can run."""
-    _register()
+    register()
     name = item.name.value
     for anchor in ("{}", "func.func({})"):
         if (printed := _parse(anchor.format(name))) is not None:

@@ -5,7 +5,8 @@ import re
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from . import driver
+from ..errors import Error
+from . import driver, selectors
 from .rewriter import Rewriter
 from .rules import Rule
 from .target import Target
@@ -47,6 +48,19 @@ class Pass:
     def enabled_rules(self) -> list[Rule]:
         return [rule for rule in self.rules if rule.name not in names_in(self.disable)]
 
+    @property
+    def selector(self) -> selectors.Selector:
+        """Rules see only the ops that it selects."""
+        return selectors.parse("")
+
+    @classmethod
+    def regenerate(cls, description: Any) -> Any:
+        """The `cutile.Generated` kernel that has this description, for `verify` to emulate.
+
+        The description comes from a file, so it must be checked before any of it enters source.
+        """
+        raise Error(f"the pass '{cls.name}' generates no kernels")
+
     def unsupported(self, target: Target) -> str | None:
         """Why the pass cannot run for this target, if it cannot."""
         return None
@@ -61,6 +75,17 @@ class Pass:
 
     def run(self, rw: Rewriter) -> None:
         driver.apply(self.enabled_rules, rw)
+
+
+@dataclasses.dataclass(frozen=True)
+class SelectivePass(Pass):
+    """A pass with the option `where`. One that overrides `run` calls `self.selector(op)` itself."""
+
+    where: str = dataclasses.field(default="", kw_only=True)
+
+    @property
+    def selector(self) -> selectors.Selector:
+        return selectors.parse(self.where)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,9 +11,9 @@ from jax.extend.mlir import ir
 
 from ..errors import Declined, Error
 from ..ir import raw
+from ..ir.fusing import FusingEditor
 from ..ir.handles import Op, Value
 from ..ir.locations import SourceLine
-from ..ir.looping import LoopEditor
 from . import numerics as levels
 from .remarks import Kind, Remark
 from .rules import Candidate, Rule
@@ -45,7 +45,7 @@ class Tuner(Protocol):
         """The fastest of some whole modules, and its speed-up over the first."""
 
 
-class Rewriter(LoopEditor):
+class Rewriter(FusingEditor):
     """Looks at a module, builds ops in it, and records why.
 
     `options` is the running pass, `target` what it compiles for, and `numerics` the user's level.

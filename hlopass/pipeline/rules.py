@@ -15,7 +15,7 @@ from . import numerics as levels
 if TYPE_CHECKING:
     from .rewriter import Rewriter
 
-RuleFunction = Callable[[Op, "Rewriter"], Value | Sequence[Value]]
+RuleFunction = Callable[[Op, "Rewriter"], Value | Sequence[Value] | dict[Value, Value]]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -57,6 +57,7 @@ def rule(
 
     The function returns the op's replacement, or declines with a reason. The first line of its
     docstring, by convention `before -> after`, is what `explain` shows when it fires.
+    To replace later ops of the block too, it returns a dict from old values to new ones.
     `only(op)` tells the kind of op that the rule is about, from its types and attributes alone.
     `explain` is silent on the others.
     """

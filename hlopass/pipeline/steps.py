@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import gc
+import math
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
@@ -63,7 +64,9 @@ class PassStep:
         if self.options.sees_through_calls or (roots and raw.walk(module.operation, roots)):
             original = raw.clone_module(module)
             if "func.call" not in roots:
-                inlining.expose(module)
+                # A shared function is in another scope at each of its calls.
+                is_scoped = self.options.selector.reads_scope
+                inlining.expose(module, math.inf if is_scoped else inlining.MAX_SHARED_OPS)
             if self.options.merges_duplicates:
                 merging.merge_duplicates(module)
 

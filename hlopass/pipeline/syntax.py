@@ -24,6 +24,8 @@ _GRAMMAR = r"""
 _TERMINALS = {
     "NAME": "a name", "QUOTED": "a value", "WORD": "a value", "COMMA": "','", "EQUAL": "'='",
     "LBRACE": "'{'", "RBRACE": "'}'", "LPAR": "'('", "RPAR": "')'", "$END": "the end",
+    "RELATION": "a comparison", "IN": "'in'", "AND": "'and'", "OR": "'or'", "NOT": "'not'",
+    "LSQB": "'['", "RSQB": "']'",
 }  # fmt: skip
 _ANCHORS = ("builtin.module", "func.func", "any")
 _MAX_ANCHORS = 8
@@ -67,7 +69,7 @@ def parse(source: str) -> list[Item]:
     try:
         tree = _parser().parse(source)
     except lark.UnexpectedInput as error:
-        raise _syntax_error(source, error) from None
+        raise syntax_error(source, error) from None
     return _items(tree, source, depth=0)
 
 
@@ -75,7 +77,7 @@ def _items(tree: lark.Tree, source: str, depth: int) -> list[Item]:
     found: list[Item] = []
     for item in tree.children:
         token, *rest = item.children
-        name = _word(token, source)
+        name = word(token, source)
         if not rest or rest[0].data == "options":
             found.append(Item(name, _options(rest[0], source) if rest else ()))
         elif name.value not in _ANCHORS:
@@ -91,21 +93,21 @@ def _items(tree: lark.Tree, source: str, depth: int) -> list[Item]:
 def _options(tree: lark.Tree, source: str) -> tuple[Option, ...]:
     options: dict[str, Option] = {}
     for option in tree.children:
-        key, *value = (_word(token, source) for token in option.children)
+        key, *value = (word(token, source) for token in option.children)
         if key.value in options:
             raise key.error(f"option '{key.value}' is given twice")
         options[key.value] = Option(key, value[0] if value else None)
     return tuple(options.values())
 
 
-def _word(token: Any, source: str) -> Word:
+def word(token: Any, source: str) -> Word:
     value = str(token)
     if token.type == "QUOTED":
         value = re.sub(r"""\\([\\"'])""", r"\1", value[1:-1])
     return Word(value, source, token.start_pos or 0, token.end_pos or 0)
 
 
-def _syntax_error(source: str, error: lark.UnexpectedInput) -> UsageError:
+def syntax_error(source: str, error: lark.UnexpectedInput) -> UsageError:
     token = getattr(error, "token", None)
     at_end = token is not None and token.type == "$END"
     start = len(source) if at_end else error.pos_in_stream or 0

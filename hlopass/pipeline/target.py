@@ -6,6 +6,7 @@ import dataclasses
 import os
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 
@@ -23,7 +24,7 @@ def _cores() -> int:
     return os.cpu_count() or 1
 
 
-def _version(text: str) -> tuple[int, ...] | None:
+def parse_version(text: str) -> tuple[int, ...] | None:
     found = re.match(r"(\d+)\.(\d+)(?:\.(\d+))?", text)
     return tuple(int(part or 0) for part in found.groups()) if found else None
 
@@ -35,7 +36,7 @@ class Target:
     platforms: tuple[str, ...] = ("cpu",)
     architecture: str | None = None
     cores: int = dataclasses.field(default_factory=_cores)
-    jax_version: tuple[int, ...] = _version(jax.__version__) or ()
+    jax_version: tuple[int, ...] = parse_version(jax.__version__) or ()
 
     @property
     def platform(self) -> str | None:
@@ -68,10 +69,16 @@ class Target:
 
         pins = options.read(item, _PINS)
         cores = pins.get("cores", target.cores)
-        version = _version(pins["jax"]) if "jax" in pins else target.jax_version
+        version = parse_version(pins["jax"]) if "jax" in pins else target.jax_version
         if cores < 1 or version is None:
             raise item.name.error("'cores' must be positive, and 'jax' a version such as 0.12.1")
         return dataclasses.replace(target, cores=cores, jax_version=version)
+
+
+def architecture_of(device: Any) -> str | None:
+    capability = getattr(device, "compute_capability", "")
+    is_nvidia = isinstance(capability, str) and capability.replace(".", "").isdigit()
+    return f"sm_{capability.replace('.', '')}" if is_nvidia else None
 
 
 def for_platforms(

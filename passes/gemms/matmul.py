@@ -1,54 +1,76 @@
-"""A 2-D `dot_general` as one `cutile_launch`."""
+"""A `dot_general`, with its epilogue, as one `cutile_launch`."""
 
-import math
+from typing import Any
 
 from hlopass import Op, Rewriter, Value, rule
+from hlopass.errors import Declined
 from hlopass.gpu import cutile
 
-# Rows, columns and depth of a block's tile: for sm_90 this compiles to tensor-core and TMA
-# instructions with no spills.
-TILE = (128, 128, 64)
-# Blocks go down this many rows of tiles before the next column, to share loads in L2.
-GROUP_ROWS = 8
-# Other rows cannot be loaded by TMA. The kernel then spills, and takes over a minute to compile.
-ROW_BYTES = 16
+from . import epilogue, kernels, layout, products, tilings
+from .description import Tiling
+from .layout import Layout
 
-_INPUT_DTYPES = ("bfloat16", "float16")
+_MOST_TUNED = 6
+_TRIGONOMETRY_BYTES = 32  # of stack, which only huge arguments touch
 
 
-@rule("stablehlo.dot_general", numerics="rounding")
-def gemm_to_cutile(op: Op, rw: Rewriter) -> Value:
-    """a @ b -> cutile_launch(a, b)"""
-    (a, b), out = op.operands, op.result
-    dims = op.attr("dot_dimension_numbers")
-    contracted = (*dims.lhs_contracting_dimensions, *dims.rhs_contracting_dimensions)
-    if (a.ndim, b.ndim, len(contracted)) != (2, 2, 2) or dims.lhs_batching_dimensions:
-        rw.decline("it is not a product of two matrices")
-    if a.dtype != b.dtype or a.dtype.name not in _INPUT_DTYPES:
-        rw.decline(f"its operands are {a.dtype} and {b.dtype}, not both bfloat16 or float16")
-    # The kernel multiplies exactly and sums in f32, which meets every `precision`.
-    if out.dtype != a.dtype and out.dtype.name != "float32":
-        rw.decline(f"its result is {out.dtype}, neither {a.dtype} nor float32")
-    if op.attr("algorithm") is not None:
-        rw.decline("it asks for a particular dot algorithm")
-    if not (a.size and b.size):
-        rw.decline("an operand is empty")
+@rule(products.DOT, numerics="rounding")
+def gemm_to_cutile(op: Op, rw: Rewriter) -> dict[Value, Value]:
+    """f(a @ b, ...) -> cutile_launch(a, b, ...)"""
+    product = products.read(op, rw.target.architecture)
+    if max(value.size for value in (*op.operands, op.result)) > cutile.MAX_INDEX:
+        rw.decline("an array is too large for the kernel's 32-bit indices and for one grid")
     rw.require_unsharded(op)
-    rw.weigh(_objection, a, b, out)
+    plan = _best_layout(product, rw)
+    rw.weigh(tilings.objection, plan, rw.target)
     rw.require_numerics("rounding", "it reorders the terms of each sum")
 
-    cutile.load()
-    from .kernel import gemm  # only now: it imports cuda.tile
-
-    (m, n), k = out.shape, a.shape[contracted[0]]
-    blocks = math.ceil(m / TILE[0]) * math.ceil(n / TILE[1])
-    transposed = (contracted[0] == 0, contracted[1] == 1)
-    rw.note(f"{m}x{n}x{k} {a.dtype} product as a cuTile launch for {rw.target}")
-    return cutile.launch(rw, gemm, (blocks,), (a, b), (out,), (*TILE, GROUP_ROWS, *transposed))[0]
+    tiling, results = _launch(plan, rw)
+    rw.note(f"{_summary(plan)} as a cuTile launch for {rw.target}, in tiles of {tiling}")
+    return {
+        old.result: rw.emit(_restored, new, shape=old.result.shape, dtype=old.result.dtype)
+        for old, new in zip(plan.outputs, results, strict=True)
+    }
 
 
-def _objection(*matrices: Value) -> str | None:
-    for matrix in matrices:
-        if matrix.shape[1] * matrix.dtype.itemsize % ROW_BYTES:
-            return f"the rows of {matrix.type} are no multiple of {ROW_BYTES} bytes"
-    return None
+def _best_layout(product: products.Product, rw: Rewriter) -> Layout:
+    """The most fusion whose arrays can all be moved by TMA.
+
+    Tuning does not try the others, whose kernels take minutes to compile. `force` does.
+    """
+    for group in epilogue.groups(product, rw, layout.can_store):
+        plan = Layout(group)
+        if (obstacle := plan.obstacle()) is None or rw.options.force:
+            return plan
+    raise Declined(obstacle)
+
+
+def _launch(plan: Layout, rw: Rewriter) -> tuple[Tiling, tuple[Value, ...]]:
+    """Only the compiler can tell whether an epilogue leaves room for a tile. If the kernel spills,
+    smaller tiles are tried."""
+    offered = tilings.candidates(plan, rw.target, rw.options)
+    outputs = [cutile.Output(plan.shape(array), array.dtype) for array in plan.output_arrays]
+    arguments, tried = [*plan.build_inputs(rw), *outputs], []
+    for tiling in tilings.shrinking(rw.choose(*offered[:_MOST_TUNED]), offered):
+        grid, gemm = (tilings.blocks(plan, tiling, rw.target),), plan.describe(tiling)
+        kernel, seconds = kernels.generate(gemm), rw.options.compile_seconds
+        results = cutile.launch(rw, grid, kernel, arguments, seconds=seconds)
+        tried.append((tiling, results))
+        has_table = any(step.op in ("sine", "cosine") for step in gemm.steps)
+        if cutile.stack_bytes(results[0]) <= _TRIGONOMETRY_BYTES * has_table:
+            break
+    return min(tried, key=lambda pair: cutile.stack_bytes(pair[1][0]))
+
+
+def _restored(x: Any, shape: tuple[int, ...], dtype: Any) -> Any:
+    return x.reshape(shape).astype(dtype)
+
+
+def _summary(plan: Layout) -> str:
+    sides = [plan.lengths[axis] for axis in "mnk"]
+    batch, count, outputs = plan.batch, len(plan.group.products), len(plan.outputs)
+    fused = len(plan.group.members) - count
+    words = "two " * (count > 1) + "x".join(map(str, sides)) + f" {plan.first.op.operands[0].dtype}"
+    words += " product" + "s" * (count > 1) + f" in a batch of {batch}" * (batch > 1)
+    words += f" and {fused} more op{'s' * (fused > 1)}" * (fused > 0)
+    return words + f", with {outputs} outputs," * (outputs > 1)

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from hlopass import Pass, Target
+from hlopass import SelectivePass, Target
 
 from . import (
     argmax,
@@ -23,7 +23,7 @@ from . import (
 
 
 @dataclasses.dataclass(frozen=True)
-class RestructureReductions(Pass):
+class RestructureReductions(SelectivePass):
     """Restructure reductions, scans and windows so that XLA:CPU fuses and vectorizes them"""
 
     # Of those for the same op, the first that applies is used.

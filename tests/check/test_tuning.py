@@ -27,7 +27,7 @@ def sum_exp(x):
 def clock(monkeypatch):
     """Set `speed` to give a candidate's (median, sure) speed-ups from its text and its place."""
 
-    def measure(modules):
+    def measure(modules, device):
         measure.seen.append([str(module) for module in modules])
         return [measure.speed(text, index) for index, text in enumerate(measure.seen[-1][1:])]
 
@@ -142,7 +142,7 @@ def test_a_cache_that_cannot_be_written_warns(clock, monkeypatch):
 
 def test_what_cannot_be_timed_says_so():
     a = spec(128, 128, dtype="bfloat16")
-    with pytest.warns(hlopass.PassWarning, match="not tuned: only CPU code can be timed"):
+    with pytest.warns(hlopass.PassWarning, match="not tuned: this machine has no sm_90 device"):
         hlopass.export(jnp.matmul, pipeline="outline-gemms", target="sm_90", tune=True)(a, a)
 
 

@@ -279,12 +279,6 @@ def test_pure_callbacks_run():
     failure(hlopass.verify(f, X, pipeline=faulty.sloppy_exp))
 
 
-def test_what_needs_a_gpu_is_not_checked():
-    a = spec(128, 128, dtype="bfloat16")
-    report = hlopass.verify(jnp.matmul, a, a, pipeline="outline-gemms", target="sm_90")
-    assert report.status == "not checked" and "cutile_launch" in str(report)
-
-
 def test_every_kind_of_argument():
     def f(mode, tree, key, unused, ref, *, scale):
         ref[0] = 1.0

@@ -104,7 +104,7 @@ def test_tune_picks_the_tile_that_it_measures_fastest(monkeypatch):
         report = hlopass.explain(hlopass.jit(row_sums, memory_limit="60MiB", **options), X)
         return int(re.search(r"in (\d+) tiles", str(report))[1])
 
-    def smallest_wins(modules):
+    def smallest_wins(modules, device):
         return [(2.0, 1.5) if index == 0 else (1.0, 0.9) for index in range(len(modules) - 1)]
 
     monkeypatch.setattr(tuning, "measure", smallest_wins)

@@ -1,0 +1,131 @@
+"""A `dot_general` as a product of labelled arrays, and the type to multiply it in."""
+
+import dataclasses
+import math
+import re
+from collections.abc import Iterable
+
+import numpy as np
+
+from hlopass import Op, Value
+from hlopass.errors import Declined
+
+from . import operations
+from .description import BYTES, FP8
+
+# An axis of the result is labelled with its position, and the summed axes come after those.
+# Axes of length 1 have no label.
+Labels = tuple[int, ...]
+
+DOT = "stablehlo.dot_general"
+_ALGORITHM_TYPES = {"bf16": "bfloat16", "f16": "float16", "tf32": "tfloat32", "f32": "float32"}
+_NO_FP8 = range(90)  # architectures
+
+
+@dataclasses.dataclass(frozen=True)
+class View:
+    """A value whose elements, in row-major order, run over these labels."""
+
+    value: Value
+    labels: Labels
+
+
+@dataclasses.dataclass(frozen=True)
+class Product:
+    """`left` and `right` hold each operand and what it is a transpose of, the furthest first."""
+
+    op: Op
+    left: tuple[View, ...]
+    right: tuple[View, ...]
+    lengths: dict[int, int]
+    batch: Labels
+    rows: Labels
+    columns: Labels
+    summed: Labels
+    multiplied: str
+
+    @property
+    def labels(self) -> Labels:
+        return (*self.batch, *self.rows, *self.columns)
+
+    def size(self, labels: Iterable[int]) -> int:
+        return math.prod(self.lengths[label] for label in labels)
+
+    def shares_an_operand(self, other: "Product") -> bool:
+        """And has the same shape in every respect, so that one loop can compute both."""
+        forms = [(p.lengths, p.batch, p.rows, p.columns, p.multiplied) for p in (self, other)]
+        is_shared = self.left[0] == other.left[0] or self.right[0] == other.right[0]
+        return is_shared and forms[0] == forms[1]
+
+
+def read(op: Op, architecture: str | None) -> Product:
+    """Declines what no GEMM kernel computes."""
+    numbers, (a, b) = op.attr("dot_dimension_numbers"), op.operands
+    batched = numbers.lhs_batching_dimensions, numbers.rhs_batching_dimensions
+    summed = numbers.lhs_contracting_dimensions, numbers.rhs_contracting_dimensions
+    if not (a.size and b.size):
+        raise Declined("an operand is empty")
+
+    lengths: dict[int, int] = {}
+    views, free, position = [], [], len(batched[0])
+    for operand, its_batch, its_sum in zip((a, b), batched, summed, strict=True):
+        label_of = {axis: i for i, axis in enumerate(its_batch)}
+        label_of |= {axis: op.result.ndim + i for i, axis in enumerate(its_sum)}
+        own = [axis for axis in range(operand.ndim) if axis not in label_of]
+        label_of |= {axis: position + i for i, axis in enumerate(own)}
+        free.append(range(position, position := position + len(own)))
+        lengths |= {label_of[axis]: n for axis, n in enumerate(operand.shape) if n > 1}
+        views.append(_views(operand, [label_of[axis] for axis in range(operand.ndim)]))
+
+    groups = range(len(batched[0])), *free, range(position, position + len(summed[0]))
+    batch, rows, columns, depth = (tuple(x for x in group if x in lengths) for group in groups)
+    if not depth:
+        raise Declined("it sums over nothing, so it is an elementwise product")
+    if not rows and not columns:
+        raise Declined("it is an inner product of vectors, which is a reduction and no GEMM")
+    multiplied = _multiplied(op, math.prod(lengths[x] for x in depth), architecture)
+    return Product(op, views[0], views[1], lengths, batch, rows, columns, depth, multiplied)
+
+
+def _views(value: Value, labels: list[int]) -> tuple[View, ...]:
+    own = View(value, tuple(x for x, n in zip(labels, value.shape, strict=True) if n > 1))
+    if value.owner is None or value.owner.name != "stablehlo.transpose":
+        return (own,)
+    before = [
+        label for _, label in sorted(zip(value.owner.attr("permutation"), labels, strict=True))
+    ]
+    return (*_views(value.owner.operands[0], before), own)
+
+
+def _multiplied(op: Op, depth: int, architecture: str | None) -> str:
+    """Products of this type are exact or as asked, and they are summed in 32 bits."""
+    a, b, result = (value.dtype.name for value in (*op.operands, op.result))
+    if a in BYTES and b in BYTES and result in operations.DTYPES[1:]:
+        largest = math.prod(max(np.iinfo(x).max, -np.iinfo(x).min) for x in (a, b))
+        if depth * largest >= 2**31:
+            raise Declined("its sums could overflow 32 bits, where tensor cores saturate")
+        return "bytes"
+    if not all(dtype in (*FP8, *operations.FLOATS) for dtype in (a, b, result)):
+        raise Declined(f"there is no kernel for {a} @ {b} -> {result}")
+    if {a, b}.intersection(FP8) and architecture and int(architecture[3:]) in _NO_FP8:
+        raise Declined(f"{architecture} has no 8-bit floats")
+
+    # float16 holds both kinds of 8-bit float.
+    exact = a if a == b else "float16" if {a, b} <= {*FP8, "float16"} else "float32"
+    if (algorithm := op.attr("algorithm")) is not None:
+        return _as_asked(dict(re.findall(r"(\w+) = (\w+)", str(algorithm))), exact, (a, b))
+    # As in XLA on a GPU, only HIGHEST keeps all of a float32's digits.
+    is_highest = "HIGHEST" in op.attr("precision_config", ())
+    return "tfloat32" if exact == "float32" and not is_highest else exact
+
+
+def _as_asked(algorithm: dict[str, str], exact: str, dtypes: tuple[str, str]) -> str:
+    left, right = algorithm["lhs_precision_type"], algorithm["rhs_precision_type"]
+    if (passes := algorithm["num_primitive_operations"]) != "1":
+        raise Declined(f"its algorithm takes {passes} passes of {left}, and the kernel takes one")
+    if left.startswith("f8") and all(dtype in FP8 for dtype in dtypes):
+        return exact
+    if left != right or left not in _ALGORITHM_TYPES or algorithm["accumulation_type"] == "f64":
+        raise Declined(f"there is no kernel for its algorithm, which multiplies {left} by {right}")
+    is_wider = left in ("tf32", "f32") and exact != "float32"
+    return exact if is_wider else _ALGORITHM_TYPES[left]

@@ -1,0 +1,1 @@
+"""`tools/gpu-check`. `command` and `bundle` need only the standard library."""

@@ -1,0 +1,32 @@
+"""Runs sections in this process: `python -m gpu_check.sections MODE TARGET [SECTION...]`."""
+
+import contextlib
+import io
+import sys
+
+import hlopass
+
+from . import gemms, machines
+
+SECTIONS = {
+    "smoke": gemms.smoke,
+    "numerics": gemms.numerics,
+    "gemms": gemms.speed,
+    "tuning": gemms.tuning,
+}
+_MACHINES = {"run": machines.Gpu, "rehearse": machines.Rehearsal, "prepare": machines.Preparation}
+
+
+def main(mode: str, target: str, *names: str) -> int:
+    machine = _MACHINES[mode](target)
+    try:
+        with contextlib.redirect_stdout(sys.stdout if machine.runs else io.StringIO()):
+            verdicts = [SECTIONS[name](machine) for name in names or SECTIONS]
+    except (hlopass.Error, hlopass.PassWarning) as error:
+        print(f"FAILED: {error}")
+        return 1
+    return int(not all(verdicts))
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
