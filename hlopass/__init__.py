@@ -5,10 +5,13 @@ import pkgutil
 # In a checkout, the built-in passes are not under this folder. An installed copy supplies them.
 __path__ = pkgutil.extend_path(__path__, __name__)
 
+from .auditing.report import Audit
 from .check.report import Verification
-from .errors import Error, PassWarning
+from .errors import Error, OptionsWarning, PassWarning
+from .frontend.auditing import audit
 from .frontend.explaining import explain
 from .frontend.exporting import export
+from .frontend.installing import Installation, install
 from .frontend.jitting import jit
 from .frontend.rewriting import rewrite
 from .frontend.verifying import verify
@@ -23,9 +26,12 @@ from .pipeline.target import Target
 __version__ = "0.1.0"
 
 __all__ = [
+    "Audit",
     "Error",
     "Explanation",
+    "Installation",
     "Op",
+    "OptionsWarning",
     "Pass",
     "PassWarning",
     "Remark",
@@ -34,8 +40,10 @@ __all__ = [
     "Target",
     "Value",
     "Verification",
+    "audit",
     "explain",
     "export",
+    "install",
     "jit",
     "rewrite",
     "rule",

@@ -20,6 +20,10 @@ class PassWarning(UserWarning):
     """A pass did not do what was asked of it."""
 
 
+class OptionsWarning(UserWarning):
+    """A rewritten program needs compiler options that hlopass cannot give it."""
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """The end of a sentence about a misspelt word: the nearest match, or else all the choices."""
     choices = sorted(known)

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import IO, Any
 
 from .errors import Error, describe
@@ -23,10 +23,10 @@ class TimedOut(Error):
 
 
 class Helper:
-    """Starts when first called, and again after it dies. It has this many CPU devices."""
+    """Starts when first called, and again after it dies. `settings` go into its environment."""
 
-    def __init__(self, devices: int) -> None:
-        self._devices = devices
+    def __init__(self, settings: Mapping[str, str]) -> None:
+        self._settings = settings
         self._process: subprocess.Popen[bytes] | None = None
         self.lock = threading.RLock()  # held around calls that rely on what an earlier one left
         atexit.register(self.stop)
@@ -66,14 +66,13 @@ class Helper:
 
     def _start(self) -> subprocess.Popen[bytes]:
         code = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as h; h.serve()"
-        settings = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(self._devices)}
         with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
             process = subprocess.Popen(
                 [sys.executable, "-c", code, *map(str, sys.path)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
-                env=os.environ | settings | {"JAX_ENABLE_X64": "1"},
+                env={**os.environ, **self._settings, "JAX_PLATFORMS": "cpu", "JAX_ENABLE_X64": "1"},
             )
             assert process.stdout
             while line := process.stdout.readline():  # start-up hooks may print
@@ -89,12 +88,14 @@ class Helper:
 
 
 _READY = b"hlopass helper ready\n"
-_helpers: dict[tuple[int, int], Helper] = {}
+_helpers: dict[tuple[Any, ...], Helper] = {}
 
 
-def helper(devices: int = 1) -> Helper:
-    key = os.getpid(), devices  # a forked child must not share its parent's
-    return _helpers.get(key) or _helpers.setdefault(key, Helper(devices))
+def helper(devices: int = 1, settings: Mapping[str, str] | None = None) -> Helper:
+    """One that has this many CPU devices."""
+    everything = {"JAX_NUM_CPU_DEVICES": str(devices), **(settings or {})}
+    key = os.getpid(), *everything.items()  # a forked child must not share its parent's
+    return _helpers.get(key) or _helpers.setdefault(key, Helper(everything))
 
 
 def _send(pipe: IO[bytes], message: Any) -> None:

@@ -60,6 +60,14 @@ class Comparer:
         except Error as error:
             detail = f"the results differ, and there is no float64 run to judge by: {error}"
             return Result(case.name, "not checked", detail)
+        floats = (x for x in case.inputs if inputs.is_inexact(x.dtype))
+        if (
+            complaint
+            and rewritten.is_blind_to_nans
+            and not all(np.isfinite(x).all() for x in floats)
+        ):
+            detail = "it orders NaNs by their signs, which emulation does not keep"
+            return Result(case.name, "not checked", detail)
         return Result(case.name, "failed" if complaint else "passed", complaint or "")
 
     def _limit(self) -> float:

@@ -15,6 +15,18 @@ _SCAN = "chlo.scan"
 def for_cpu(module: ir.Module) -> None:
     _expand_algorithms(module)
     _expand_scans(module)
+    for op in raw.walk(module.operation, {"stablehlo.custom_call"}):
+        if "_python_gpu_" in (name := op.attributes["call_target_name"].value):
+            op.attributes["call_target_name"] = ir.StringAttr.get(name.replace("_gpu_", "_cpu_"))
+
+
+def orders_nans(module: ir.Module) -> bool:
+    """Whether a result can depend on the sign of a NaN."""
+    ops = raw.walk(module.operation, {"chlo.top_k", "stablehlo.compare", "stablehlo.composite"})
+    kinds = (
+        f"{op.name} {op.attributes.get('name')} {op.attributes.get('compare_type')}" for op in ops
+    )
+    return any("top_k" in kind or "TOTALORDER" in kind for kind in kinds)
 
 
 def _expand_algorithms(module: ir.Module) -> None:

@@ -51,6 +51,8 @@ class Program:
             calls = raw.walk(module.operation, {"stablehlo.custom_call"})
             self.calls_back = any(map(harness.is_callback, calls))
             emulators = launches.emulate(module, first_index=len(callbacks))
+            # A GPU, XLA:CPU and NumPy each choose the sign of a NaN in their own way.
+            self.is_blind_to_nans = bool(emulators) and portability.orders_nans(module)
             self._code = raw.to_bytecode(module)
         if self.calls_back and not callbacks:
             raise Unrunnable("it calls back into the Python process that made it")

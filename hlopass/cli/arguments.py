@@ -53,6 +53,14 @@ def parser() -> argparse.ArgumentParser:
     )
     add("--tune", action="store_true", help="time each legal rewrite, and keep those that win")
 
+    add = top.add_argument_group(
+        "compiling the result for a GPU, which need not be here"
+    ).add_argument
+    add(
+        "--audit", action="store_true", help="report XLA's streams; exits 1 if a mark has no effect"
+    )
+    add("--draw-schedule", metavar="FILE", help="where --audit draws them, as SVG")
+
     add = top.add_argument_group("output").add_argument
     add("--emit", choices=list(map(str, Format)), default=Format.TEXT, help="(default: text)")
     add("--emit-bytecode", dest="emit", action="store_const", const=Format.BYTECODE)

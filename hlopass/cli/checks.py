@@ -1,16 +1,19 @@
-"""`--verify` and `--replay`."""
+"""`--verify`, `--replay` and `--audit`."""
 
 import sys
 from collections.abc import Callable
 
 from jax.extend.mlir import ir
 
+from ..auditing import judging
+from ..auditing.report import Audit
 from ..check import reproducers, verifying
 from ..check.checking import Check, Subject
 from ..check.report import Verification
 from ..errors import Error, UsageError
 from ..frontend import formats
-from ..ir import raw
+from ..ir import compiler_options, raw
+from ..ir.locations import SourceLine
 from ..pipeline.registry import Registry
 from ..pipeline.runner import Pipeline
 from ..pipeline.target import Target
@@ -54,7 +57,23 @@ def replay(source: str, name: str, registry: Registry) -> None:
     _conclude(verifying.replay(check, stored.case))
 
 
-def _conclude(report: Verification) -> None:
+def before_audit(module: ir.Module, target: Target) -> dict[int, SourceLine | None]:
+    if target.architecture is None:
+        raise UsageError(f"--audit needs a --target such as sm_90, and the target is {target}")
+    return judging.streams_in(module)
+
+
+def audit(
+    module: ir.Module, target: Target, asked: dict[int, SourceLine | None], picture: str | None
+) -> None:
+    options = compiler_options.unset(compiler_options.needed(module))
+    report = judging.audit(module, target, options, asked)
+    if picture is not None:
+        report.draw(picture)
+    _conclude(report)
+
+
+def _conclude(report: Verification | Audit) -> None:
     if not report.ok:
         raise Error(str(report))
     print(report, file=sys.stderr)

@@ -15,10 +15,10 @@ from jax.extend.mlir import ir
 from jax.interpreters import mlir
 
 from ..check import tuning
-from ..errors import Error, PassWarning, UsageError
+from ..errors import Error, OptionsWarning, PassWarning, UsageError
 from ..frontend import artifacts, exporting, formats
 from ..frontend.formats import Format
-from ..ir import raw, text
+from ..ir import compiler_options, raw, text
 from ..pipeline import target as targets
 from ..pipeline.registry import Registry
 from ..pipeline.remarks import Explanation, Remark
@@ -64,6 +64,8 @@ def _run(flags: argparse.Namespace) -> None:
 
     if flags.reproducer and not flags.verify:
         raise UsageError("--reproducer needs --verify")
+    if flags.draw_schedule and (not flags.audit or flags.split_input_file):
+        raise UsageError("--draw-schedule needs --audit, and one module")
     if flags.replay:
         _replay(flags, registry)
         return
@@ -153,8 +155,9 @@ class _Job:
             module = artifacts.deserialize(blob, self.name)
             return self.convert_module(module, target, artifacts.version_of(blob))
         run = functools.partial(self.run, target=target, keep_signature=True)
-        rewritten, self.remarks = exporting.rewrite_exported(original, run, self.name)
-        return formats.write_exported(rewritten, original)
+        with warnings.catch_warnings(action="ignore", category=OptionsWarning):  # `run` has said so
+            rewritten, self.remarks = exporting.rewrite_exported(original, run, self.name)
+            return formats.write_exported(rewritten, original)
 
     def convert_module(
         self, module: ir.Module, target: Target | None = None, version: str | None = None
@@ -176,10 +179,15 @@ class _Job:
         def run() -> None:
             remarks.extend(self.pipeline.run(module, target, self.instruments, keep_signature))
 
+        asked = checks.before_audit(module, target) if self.flags.audit else {}
         if self.flags.verify:
             checks.verify(module, self.pipeline, target, run, self.flags.reproducer)
         else:
             run()
+        if self.flags.audit:
+            checks.audit(module, target, asked, self.flags.draw_schedule)
+        if needed := compiler_options.needed(module):
+            _say("note", compiler_options.advice(needed))
         return remarks
 
     def to_text(self, module: ir.Module) -> str:

@@ -1,16 +1,19 @@
 """Every use of JAX's private parts, and every difference between its versions."""
 
+import contextvars
 import dataclasses
 import functools
+import importlib.util
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
-from jax._src import compiler, source_info_util, traceback_util, util
+from jax._src import compiler, source_info_util, traceback_util, util, xla_bridge
 from jax._src.interpreters import mlir as private_mlir
-from jax._src.lib import lapack, xla_client
+from jax._src.interpreters import pxla
+from jax._src.lib import _jax, lapack, xla_client
 from jax.extend.core import Primitive
 from jax.extend.core.primitives import jit_p
 from jax.interpreters import mlir
@@ -31,16 +34,81 @@ def wrap_jit_lowering(wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) 
     private_mlir._lowerings[jit_p] = dataclasses.replace(entry, rule=wrap(entry.rule))
 
 
-def before_compiling(hook: Callable[[Any, Any], Any]) -> None:
-    """Has JAX compile `hook(backend, module)` in place of each module. That is ahead of its
-    persistent cache, whose key is then made from the module that the hook returns."""
+@dataclasses.dataclass
+class Compilation:
+    """A module on its way to XLA."""
+
+    module: Any
+    platform: str
+    device: Any
+    _options: Any
+
+    def add_options(self, options: Mapping[str, Any]) -> None:
+        """Those that it has already stay as they are."""
+        own = dict(self._options.env_option_overrides)
+        self._options.env_option_overrides = list({**options, **own}.items())
+
+
+_before_compiling: list[Callable[[Compilation], None]] = []
+
+
+def before_compiling(hook: Callable[[Compilation], None], is_last: bool = False) -> None:
+    """The hook may swap the module. That is ahead of JAX's persistent cache, whose key is then
+    made from the new one. A hook that is last may be added by an earlier one as it runs."""
+    _before_compiling.insert(len(_before_compiling) * is_last, hook)
+    _wrap_compiling()
+
+
+@functools.cache
+def _wrap_compiling() -> None:
     stock = compiler.compile_or_get_cached
 
     @functools.wraps(stock)
-    def compile(backend: Any, module: Any, *args: Any, **kwargs: Any) -> Any:
-        return stock(backend, hook(backend, module), *args, **kwargs)
+    def compile(
+        backend: Any, module: Any, devices: Any, options: Any, *rest: Any, **more: Any
+    ) -> Any:
+        platform = getattr(backend, "_raw_platform", backend.platform)
+        job = Compilation(module, platform, devices.flat[0], options)
+        for hook in _before_compiling:
+            hook(job)
+        return stock(backend, job.module, devices, options, *rest, **more)
 
     compiler.compile_or_get_cached = compile
+
+
+def around_lowering(hook: Callable[[str, bool, Callable[[], Any]], Any]) -> None:
+    """Has each outermost jit lowered by `hook(name, is_for_export, lower)`."""
+    stock = pxla.lower_sharding_computation
+
+    @functools.wraps(stock)
+    def lower(jaxpr: Any, api: str, name: str, *rest: Any, **more: Any) -> Any:
+        is_for_export = more["lowering_parameters"].for_export
+        return hook(name, is_for_export, functools.partial(stock, jaxpr, api, name, *rest, **more))
+
+    pxla.lower_sharding_computation = lower
+
+
+def compiler_options(lowering: Any) -> dict[str, Any]:
+    """Of what `around_lowering` gives, or of a `Lowered`."""
+    return dict(getattr(lowering, "_lowering", lowering)._compiler_options_kvs)
+
+
+def add_compiler_options(lowering: Any, options: Mapping[str, Any]) -> None:
+    """Those that it has already stay as they are."""
+    lowering._compiler_options_kvs = tuple({**options, **compiler_options(lowering)}.items())
+
+
+def known_platforms() -> tuple[set[str], set[str]]:
+    """Those that are installed, and those that JAX uses or may yet use. Starts no backend."""
+    xla_bridge._discover_and_register_pjrt_plugins()
+    installed = set(xla_bridge._backend_factories) - {"proxy"}
+    if importlib.util.find_spec("libtpu") is None and "TPU_LIBRARY_PATH" not in os.environ:
+        installed.discard("tpu")
+    if xla_bridge.backends_are_initialized():
+        return installed, set(xla_bridge.backends())
+    chosen = [name for name in (jax.config.jax_platforms or "").split(",") if name]
+    expanded = {platform for name in chosen for platform in xla_bridge.expand_platform_alias(name)}
+    return installed, installed & expanded if chosen else installed
 
 
 def scratch_context(outer: mlir.ModuleContext, module: Any, **changes: Any) -> mlir.ModuleContext:
@@ -70,7 +138,27 @@ def lower_afresh(traced: Any, platforms: tuple[str, ...] | None) -> Any:
     unique = mlir.LoweringParameters(
         override_lowering_rules=((Primitive("unused"), id),), hoist_constants_as_args=False
     )
-    return traced.lower(lowering_platforms=platforms, _private_parameters=unique)
+    _lend_backend()
+    token = _is_only_looking.set(True)
+    try:
+        return traced.lower(lowering_platforms=platforms, _private_parameters=unique)
+    finally:
+        _is_only_looking.reset(token)
+
+
+_is_only_looking = contextvars.ContextVar("hlopass will not run this lowering", default=False)
+
+
+@functools.cache
+def _lend_backend() -> None:
+    """JAX lowers a host callback only for a platform that is here, though any would do."""
+    stock = mlir.ModuleContext.get_backend
+
+    def get_backend(self: mlir.ModuleContext, optional: bool = False) -> Any:
+        is_lent = _is_only_looking.get() and not optional and self.backend is not None
+        return self.backend if is_lent and len(self.platforms) == 1 else stock(self, optional)
+
+    mlir.ModuleContext.get_backend = get_backend  # type: ignore[method-assign]
 
 
 def platforms(lowered: Any) -> tuple[str, ...]:
@@ -104,3 +192,13 @@ def load_lapack() -> None:
 
 def hlo_text_to_proto(text: str) -> bytes:
     return xla_client.hlo.hlo_module_from_text(text).as_serialized_hlo_module_proto()
+
+
+def hlo_proto_to_mlir(proto: bytes) -> str:
+    return _jax.mlir.xla_computation_to_mlir_module(xla_client.XlaComputation(proto))
+
+
+def mlir_to_hlo_proto(module: Any) -> bytes:
+    text = module.operation.get_asm(enable_debug_info=True)
+    converted = _jax.mlir.mlir_module_to_xla_computation(text, False, False)
+    return converted.as_serialized_hlo_module_proto()

@@ -10,7 +10,7 @@ from jax.export import DisabledSafetyCheck, Exported
 from jax.extend.mlir import ir
 from jax.interpreters import mlir
 
-from ..ir import raw
+from ..ir import compiler_options, raw
 from ..pipeline.building import PipelineSpec
 from ..pipeline.remarks import Remark
 from ..pipeline.target import Target
@@ -61,7 +61,10 @@ def rewrite_exported(
     with mlir.make_ir_context(), ir.Location.unknown():
         module = artifacts.deserialize(blob, name)
         before = _custom_calls(module)
+        known = compiler_options.needed(module)
         remarks = run(module)
+        if (needed := compiler_options.needed(module)) != known:
+            reporting.advise(needed, exported.fun_name)
         added = sorted(_custom_calls(module) - before)
         blob = artifacts.serialize(module, artifacts.version_of(blob))
 

@@ -14,7 +14,7 @@ from ..check import tuning
 from ..errors import PassWarning
 from ..pipeline.building import PipelineSpec
 from ..pipeline.target import Target
-from . import compat, splicing
+from . import compat, outermost, splicing
 
 _STATIC = ("static_argnums", "static_argnames")
 _NEEDS_VALUES = (
@@ -107,12 +107,13 @@ class _Staged:
 
     def __init__(self, get: Callable[[], Any], request: splicing.Request, static: Any) -> None:
         self._get, self._request, self._static = get, request, static
-        self.__name__ = compat.function_name(get())
+        self.__name__ = outermost.Name(compat.function_name(get()))
         for name in ("__module__", "__qualname__", "__doc__"):
             if hasattr(get(), name):
                 setattr(self, name, getattr(get(), name))
         with self._lock:
             splicing.install()
+            outermost.install()
 
     @classmethod
     def shared(cls, fun: Any, request: splicing.Request, static: Any, key: Any) -> "_Staged":

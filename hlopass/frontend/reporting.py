@@ -9,7 +9,8 @@ from collections.abc import Iterator, Sequence
 
 import jax
 
-from ..errors import PassWarning
+from ..errors import OptionsWarning, PassWarning
+from ..ir import compiler_options
 from ..pipeline.remarks import Remark
 
 _collected: contextvars.ContextVar[list[Remark] | None] = contextvars.ContextVar(
@@ -40,6 +41,13 @@ def report(remarks: Sequence[Remark], program: str | None = None) -> None:
         if remark.kind == "warning":
             message = f"in {program}: {remark}" if program else str(remark)
             warnings.warn(message, PassWarning, stacklevel=_user_depth())
+
+
+def advise(options: compiler_options.Options, program: str) -> None:
+    """Of the options that cannot be set for the user."""
+    if options and _collected.get() is None:
+        message = f"in {program}: {compiler_options.advice(options)}"
+        warnings.warn(message, OptionsWarning, stacklevel=_user_depth())
 
 
 def _user_depth() -> int:

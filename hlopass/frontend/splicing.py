@@ -17,10 +17,11 @@ from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import func
 from jax.interpreters import mlir
 
-from ..ir import inlining, locations, raw, sealing, sharding
+from ..gpu import streams
+from ..ir import compiler_options, inlining, locations, propagation, raw, sealing, sharding
 from ..pipeline import target as targets
 from ..pipeline.runner import Pipeline
-from . import compat, reporting
+from . import compat, outermost, reporting
 
 
 @dataclasses.dataclass(eq=False)
@@ -92,7 +93,12 @@ def _splice(
     out_types = list(raw.update_signature(main.operation).results)
     _unwrap_call(module, main.operation)
 
-    remarks = tag.request.pipeline.run(module, _target(ctx, tag.request))
+    module.operation.attributes[propagation.BOUNDARY] = _boundary(operands, len(out_types))
+
+    target = _target(ctx, tag.request)
+    remarks = tag.request.pipeline.run(module, target)
+    remarks += streams.unheeded(module, target)
+    compiler_options.require(outer.module, compiler_options.needed(module))
     tag.request.has_warned |= any(remark.kind == "warning" for remark in remarks)
     reporting.report(remarks, str(tag))
     sealing.seal(module)
@@ -107,6 +113,21 @@ def _splice(
     if effects:
         ctx.set_tokens_out(mlir.TokenSet(dict(zip(effects, tokens, strict=True))))
     return outputs
+
+
+def _boundary(operands: list[ir.Value], results: int) -> ir.Attribute:
+    """The shardings of the whole program's arguments and results, if the jit is all of it."""
+    function = ir.InsertionPoint.current.block.owner.operation
+    is_main = function.name == "func.func" and raw.symbol_name(function) == "main"
+    if not (outermost.is_ours() and is_main) or any(map(raw.defining_op, operands)):
+        return ir.UnitAttr.get()
+    found = {}
+    if arguments := function.attributes.get("arg_attrs"):
+        numbers = (ir.BlockArgument(operand).arg_number for operand in operands)
+        found["arg_attrs"] = ir.ArrayAttr.get([arguments[number] for number in numbers])
+    if len(function.attributes.get("res_attrs") or ()) == results > 0:
+        found["res_attrs"] = function.attributes["res_attrs"]
+    return ir.DictAttr.get(found)
 
 
 def _unwrap_call(module: ir.Module, main: ir.Operation) -> None:

@@ -10,7 +10,7 @@ from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
 
 from ..errors import Declined, Error
-from ..ir.handles import Value
+from ..ir.handles import Op, Value
 from ..pipeline.rewriter import Rewriter
 from . import cubins, elf, generated
 from .cubins import DEFAULT_SECONDS
@@ -26,6 +26,7 @@ __all__ = [
     "Generated",
     "InPlace",
     "Output",
+    "grid",
     "in_parallel",
     "launch",
     "load",
@@ -54,6 +55,8 @@ def launch(
     """
     blocks, anchor = _checked(grid), rw._anchor()
     rw.require_unsharded(anchor)
+    if rw.is_on_host(anchor):
+        raise Declined("it is placed on the host")
     if rw.target.platform != "cuda":
         raise Declined(f"a cuTile kernel needs a target such as sm_90, and it is {rw.target}")
     if rw.target.architecture is None:
@@ -85,6 +88,11 @@ def in_parallel(rw: Rewriter, run: Callable[[Rewriter], None]) -> None:
     with rw.scratch() as trial:
         cubins.compile_ahead(lambda: run(trial))
     run(rw)
+
+
+def grid(launch: Op) -> tuple[int, ...]:
+    config = launch._unwrap().attributes["mhlo.backend_config"]
+    return tuple(config[f"grid_{axis}"].value for axis in "xyz")
 
 
 def stack_bytes(result: Value) -> int:

@@ -3,7 +3,6 @@
 import functools
 import importlib
 from types import ModuleType
-from typing import Any
 
 import jaxlib
 from jax.extend.mlir import ir
@@ -55,9 +54,8 @@ def launches(module: ir.Module) -> list[ir.Operation]:
 def _guard(cuda_tile_version: str) -> None:
     """Stops a launch on its way to a GPU, whichever `jit` or `Exported` it comes through."""
 
-    def check(backend: Any, module: ir.Module) -> ir.Module:
-        if backend.platform != "cpu" and launches(module):
+    def check(job: compat.Compilation) -> None:
+        if job.platform == "cuda" and launches(job.module):
             raise Error(crash(jaxlib.__version__, cuda_tile_version))
-        return module
 
-    compat.before_compiling(check)
+    compat.before_compiling(check, is_last=True)

@@ -175,5 +175,7 @@ def to_bytecode(module: ir.Module) -> bytes:
     return buffer.getvalue()
 
 
-def fingerprint(module: ir.Module) -> bytes:
+def fingerprint(module: ir.Module, with_locations: bool = True) -> bytes:
+    if not with_locations:
+        run_native(module := clone_module(module), "strip-debuginfo")
     return hashlib.sha256(to_bytecode(module)).digest()

@@ -73,6 +73,11 @@ class Pass:
         """Settings of this pass for `tune` to time on the whole program, the usual one first."""
         return ()
 
+    def inside_xla(self) -> "Pass | None":
+        """The pass to run in its place inside XLA:GPU, after XLA's simplifications, if that is
+        better. `install` does so for the last pass of a pipeline, where it can."""
+        return None
+
     def run(self, rw: Rewriter) -> None:
         driver.apply(self.enabled_rules, rw)
 

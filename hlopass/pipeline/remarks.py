@@ -11,6 +11,8 @@ from ..ir.locations import SourceLine
 
 Kind = Literal["fired", "declined", "warning"]
 
+_NO_CHANGE = "changed nothing"
+
 
 @dataclasses.dataclass(frozen=True)
 class Remark:
@@ -79,4 +81,8 @@ def no_change(pass_name: str, remarks: Sequence[Remark]) -> Remark:
     if len(counts) > len(reasons):
         reasons.append("explain lists the other reasons")
     because = f": {'; '.join(reasons)}" if reasons else ""
-    return Remark("warning", pass_name, f"changed nothing{because}")
+    return Remark("warning", pass_name, _NO_CHANGE + because)
+
+
+def is_no_change(remark: Remark) -> bool:
+    return remark.kind == "warning" and remark.message.startswith(_NO_CHANGE)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn, Protocol, TypeVar
 
 from jax.extend.mlir import ir
 
 from ..errors import Declined, Error
-from ..ir import raw
+from ..ir import compiler_options, placement, propagation, raw
 from ..ir.fusing import FusingEditor
 from ..ir.handles import Op, Value
 from ..ir.locations import SourceLine
@@ -61,6 +61,7 @@ class Rewriter(FusingEditor):
         self.numerics = numerics
         self.firings = 0
         self._tuner = tuner
+        self._placement = placement.Placement(module)
         self._remarks: list[Remark] = []
         self._attempt: Attempt | None = None
 
@@ -98,6 +99,20 @@ class Rewriter(FusingEditor):
             self.decline(
                 f"its axes may be sharded over {devices} devices; inside shard_map it would apply"
             )
+
+    def is_on_host(self, op: Op) -> bool:
+        """Whether the user has it run on the host, whatever the target."""
+        return self._placement.is_on_host(self._raw(op))
+
+    def shards(self) -> dict[Op, int]:
+        """Into how many parts the partitioner will cut each op's work, or 0 if it will add a
+        collective to it. This takes seconds, and declines if it cannot be known."""
+        return dict(zip(self.ops(), propagation.shards(self._module), strict=True))
+
+    def require_compiler_options(self, options: Mapping[str, str | int]) -> None:
+        """`hlopass.jit` and `install` pass these to XLA. Elsewhere the user is told to."""
+        self._check_open()
+        compiler_options.require(self._module, options)
 
     def weigh(self, objection: Callable[..., str | None], *args: Any) -> None:
         """Declines if `objection(*args)` gives a reason why the rewrite would not pay.

@@ -49,8 +49,13 @@ class Selector:
     """Call it on an op. One whose shape or dtype is asked about and not known is not selected."""
 
     source: str
-    reads_scope: bool
+    scopes: tuple[tuple[str, ...], ...]  # the patterns that it holds, name by name
     _test: Test
+
+    def scope_of(self, op: Op) -> tuple[str, ...]:
+        """The op's scope, as far as the first of those patterns that it matches."""
+        ends = (_end_of_run(op.scope, patterns) for patterns in self.scopes)
+        return op.scope[: next(filter(None, ends), 0)]
 
     def __call__(self, op: Op) -> bool:
         try:
@@ -68,13 +73,14 @@ def parse(source: str) -> Selector:
 @functools.lru_cache(maxsize=256)
 def _parse(source: str) -> Selector:
     if not source.strip():
-        return Selector(source, False, lambda op: True)
+        return Selector(source, (), lambda op: True)
     try:
         tree = _parser().parse(source)
     except lark.UnexpectedInput as error:
         raise syntax.syntax_error(source, error) from None
-    reads_scope = any(key.children[0] == "scope" for key in tree.find_data("key"))
-    return Selector(source, reads_scope, _Builder(source).test(tree, depth=0))
+    builder = _Builder(source, scopes=[])
+    test = builder.test(tree, depth=0)
+    return Selector(source, tuple(builder.scopes), test)
 
 
 @functools.cache
@@ -85,6 +91,7 @@ def _parser() -> lark.Lark:
 @dataclasses.dataclass(frozen=True)
 class _Builder:
     source: str
+    scopes: list[tuple[str, ...]]
 
     def test(self, tree: lark.Tree, depth: int) -> Test:
         if depth > _MAX_DEPTH:
@@ -130,8 +137,8 @@ class _Builder:
             return self.shape(key, value)
         word = self.word(value, key)
         if key.children[0] == "scope":
-            patterns = word.value.strip("/").split("/")
-            return lambda op: _has_run(op.scope, patterns)
+            self.scopes.append(patterns := tuple(word.value.strip("/").split("/")))
+            return lambda op: _end_of_run(op.scope, patterns) > 0
         if key.children[0] == "op":
             return lambda op: word.value in (op.name, op.name.partition(".")[2])
         known = values.dtypes_by_name()
@@ -168,8 +175,9 @@ def _number(word: Word, kind: Any = float) -> Any:
         raise word.error(f"expected {expected}, not '{word.value}'") from None
 
 
-def _has_run(names: Sequence[str], patterns: Sequence[str]) -> bool:
-    """Whether some consecutive names match the patterns, which may hold `*` and `?`."""
+def _end_of_run(names: Sequence[str], patterns: Sequence[str]) -> int:
+    """Of the first consecutive names that match the patterns, which may hold `*` and `?`; or 0."""
     starts = range(len(names) - len(patterns) + 1)
     literal = [pattern.replace("[", "[[]") for pattern in patterns]
-    return any(all(map(fnmatch.fnmatchcase, names[start:], literal)) for start in starts)
+    matches = (i for i in starts if all(map(fnmatch.fnmatchcase, names[i:], literal)))
+    return next((start + len(patterns) for start in matches), 0)

@@ -65,7 +65,7 @@ class PassStep:
             original = raw.clone_module(module)
             if "func.call" not in roots:
                 # A shared function is in another scope at each of its calls.
-                is_scoped = self.options.selector.reads_scope
+                is_scoped = self.options.selector.scopes
                 inlining.expose(module, math.inf if is_scoped else inlining.MAX_SHARED_OPS)
             if self.options.merges_duplicates:
                 merging.merge_duplicates(module)

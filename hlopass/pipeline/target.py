@@ -14,7 +14,7 @@ from ..errors import Error, UsageError, suggestion
 from . import options, syntax
 
 ARCHITECTURES = ("sm_80", "sm_90", "sm_100", "sm_120")
-_PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
+PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 _PINS = (options.Field("cores", int, None), options.Field("jax", str, None))
 
 
@@ -62,8 +62,8 @@ class Target:
             raise UsageError(f"expected one target, such as 'cpu' or 'sm_90'; got {spelling!r}")
         (item,) = items
         name = item.name.value
-        if name not in _PLATFORMS + ARCHITECTURES:
-            hint = suggestion(name, ARCHITECTURES if name == "gpu" else _PLATFORMS + ARCHITECTURES)
+        if name not in PLATFORMS + ARCHITECTURES:
+            hint = suggestion(name, ARCHITECTURES if name == "gpu" else PLATFORMS + ARCHITECTURES)
             raise item.name.error(f"unknown target '{name}'{hint}")
         target = Target(("cuda",), name) if name in ARCHITECTURES else Target((name,))
 

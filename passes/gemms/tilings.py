@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from hlopass import Error, Target
+from hlopass.gpu import hardware
 
 from . import operations
 from .description import Tiling
@@ -17,18 +18,18 @@ from .layout import Layout
 class _Gpu:
     """With another number of multiprocessors, a kernel is as correct and perhaps slower."""
 
-    multiprocessors: int
     k_bytes: int  # of a tile's row
     has_wide_tiles: bool  # room for a 128x256 accumulator
     wants_eight_warps: bool = True  # without which 128x128 accumulators spill
     can_persist: bool = True  # without TMA, the loop over tiles spills
+    multiprocessors: int = 0
 
 
 _GPUS = {
-    "sm_80": _Gpu(108, k_bytes=64, has_wide_tiles=False, can_persist=False),  # A100
-    "sm_90": _Gpu(132, k_bytes=128, has_wide_tiles=True),  # H100 SXM
-    "sm_100": _Gpu(148, k_bytes=128, has_wide_tiles=True, wants_eight_warps=False),  # B200
-    "sm_120": _Gpu(170, k_bytes=64, has_wide_tiles=False),  # RTX 5090
+    "sm_80": _Gpu(k_bytes=64, has_wide_tiles=False, can_persist=False),
+    "sm_90": _Gpu(k_bytes=128, has_wide_tiles=True),
+    "sm_100": _Gpu(k_bytes=128, has_wide_tiles=True, wants_eight_warps=False),
+    "sm_120": _Gpu(k_bytes=64, has_wide_tiles=False),
 }
 _OPTIONS = ("swizzle", "persistent", "occupancy", "num_ctas")
 _SIDES = ((128, 256), (128, 128), (128, 64), (64, 128), (64, 64))
@@ -103,7 +104,10 @@ def blocks(plan: Layout, tiling: Tiling, target: Target) -> int:
 
 def _gpu(target: Target) -> _Gpu:
     """Another architecture is treated as the most modest one."""
-    return _GPUS.get(target.architecture or "", _GPUS["sm_80"])
+    found = _GPUS.get(target.architecture or "", _GPUS["sm_80"])
+    return dataclasses.replace(
+        found, multiprocessors=hardware.gpu(target.architecture).multiprocessors
+    )
 
 
 def _tiles(plan: Layout, tiling: Tiling) -> int:

@@ -1,28 +1,51 @@
 """Reading and moving the marks that ask for a stream."""
 
-import re
 from typing import Any
 
-from hlopass import Error, Op, Rewriter
-from hlopass.gpu.streams import ANNOTATION, MAX_STREAM
+from hlopass import Op, Rewriter
+from hlopass.gpu import streams
+from hlopass.gpu.streams import ANNOTATION
 from hlopass.ir.sealing import INNER_CALLS
 
-# XLA's own use of the annotation, on collectives. It is not ours to move.
-_COLLECTIVE = "collective"
+from .costs import CONSTANTS
+
+# Other ops' regions, such as a reduction's, are scalar code inside one kernel.
+CONTROL_FLOW = ("stablehlo.while", "stablehlo.case", "stablehlo.if", "sdy.manual_computation")
+_PLAIN = {"inlineable": None}
 
 
 def stream_of(op: Op) -> int | None:
     mark = op.frontend_attributes.get(ANNOTATION)
-    if mark is None or str(mark).lower() == _COLLECTIVE:
-        return None
-    if not re.fullmatch(r"[0-9]{1,9}", str(mark)) or int(mark) > MAX_STREAM:
-        place = f" at {op.source}" if op.source else ""
-        raise Error(f"a stream is an integer from 0 to {MAX_STREAM}, not {mark!r}{place}")
-    return int(mark)
+    return None if mark is None else streams.parse(mark, op.source)
+
+
+def mark_selected(rw: Rewriter, stream: int | None) -> None:
+    """Marks what `where` selects. A mark of the user's own wins, and so does an earlier run."""
+    selector, ops = rw.options.selector, rw.ops()
+    taken = set(map(stream_of, ops))
+    free = (number for number in range(1, streams.MAX_STREAM + 1) if number not in taken)
+    finished, pending = set(), [rw.callee(op) for op in ops if is_region(op)]
+    while pending:
+        inside = [op for op in pending.pop().walk() if op not in finished]
+        finished.update(inside)
+        pending += (rw.callee(op) for op in inside if op.name == "func.call")
+
+    numbers: dict[tuple[str, ...], int] = {}
+    for op in ops:
+        is_launched = op.parent is not None and op.parent.name in ("func.func", *CONTROL_FLOW)
+        is_open = op.results and op not in finished and stream_of(op) is None
+        if is_launched and is_open and op.name not in CONSTANTS and selector(op):
+            if (scope := selector.scope_of(op)) not in numbers:
+                numbers[scope] = next(free, streams.MAX_STREAM) if stream is None else stream
+            set_stream(rw, op, numbers[scope])
+    if not numbers and taken == {None}:
+        rw.decline(f'where="{selector.source}" selects no op')
 
 
 def set_stream(rw: Rewriter, op: Op, stream: int | None) -> None:
-    rw.set_frontend_attributes(op, **{ANNOTATION: None if stream is None else str(stream)})
+    """`with compute_on(...)` also says of single ops that they are not to be inlined."""
+    entries = {ANNOTATION: None if stream is None else str(stream)}
+    rw.set_frontend_attributes(op, **entries, **({} if op.name == "func.call" else _PLAIN))
 
 
 def is_region(op: Op) -> bool:
@@ -31,7 +54,7 @@ def is_region(op: Op) -> bool:
 
 
 def _is_guarded_mark(attributes: dict[str, Any]) -> bool:
-    is_marked = str(attributes.get(ANNOTATION, _COLLECTIVE)).lower() != _COLLECTIVE
+    is_marked = streams.parse(attributes.get(ANNOTATION)) is not None
     return is_marked and attributes.get("inlineable") == "false"
 
 

@@ -12,27 +12,37 @@ from jax.extend.mlir import ir
 
 from hlopass import Op, Rewriter
 from hlopass.errors import Declined
+from hlopass.gpu import streams
 
 from . import marks
+from .costs import CONSTANTS
+from .marks import CONTROL_FLOW
 
-# Other ops' regions, such as a reduction's, are scalar code inside one kernel.
-_CONTROL_FLOW = ("stablehlo.while", "stablehlo.case", "stablehlo.if", "sdy.manual_computation")
 # These launch nothing, so alone they make no region.
-_CONSTANTS = ("stablehlo.constant", "sdy.constant")
-_FREE = (*_CONSTANTS, "stablehlo.reshape", "sdy.sharding_constraint")
+_FREE = (*CONSTANTS, "stablehlo.reshape", "sdy.sharding_constraint")
 _IMPLICIT = ("stablehlo.broadcast_in_dim", "stablehlo.iota")
 
 
-def outline_marked_work(rw: Rewriter, has_streams: bool) -> None:
-    if not [op for op in rw.ops() if marks.stream_of(op) is not None]:
-        rw.decline("no work is marked for a stream")
-    _Outliner(rw, "" if has_streams else f" (which {rw.target} ignores)").run()
+def outline_marked_work(rw: Rewriter) -> None:
+    _Outliner(rw).run()
+
+
+def guard(rw: Rewriter, call: Op, stream: int, message: str) -> None:
+    """Makes a call into a region."""
+    marks.set_stream(rw, call, stream)
+    rw.set_frontend_attributes(call, inlineable="false")
+    rw.set_attribute(rw.callee(call), "no_inline", ir.UnitAttr.get())
+    caveat = "" if streams.has_streams(rw.target) else f" (which {rw.target} ignores)"
+    rw.remark("fired", message + caveat, call.source)
+
+
+def summary(group: Sequence[Op], stream: int) -> str:
+    return f"put {len(group)} op{'s' * (len(group) > 1)} on stream {stream}"
 
 
 class _Outliner:
-    def __init__(self, rw: Rewriter, caveat: str) -> None:
+    def __init__(self, rw: Rewriter) -> None:
         self.rw = rw
-        self.caveat = caveat
         self.inside = marks.Inside(rw)
         self.regions: set[Op] = set()
 
@@ -46,7 +56,7 @@ class _Outliner:
             for index in range(len(holder.blocks)):
                 for op in self.assign(holder, index):
                     below = rw.callee(op) if op.name == "func.call" else op
-                    if below not in seen and (below is not op or op.name in _CONTROL_FLOW):
+                    if below not in seen and (below is not op or op.name in CONTROL_FLOW):
                         seen.add(below)
                         pending.append(below)
         # A bare mark does nothing, or on some versions splits its op off from a fusion.
@@ -68,14 +78,13 @@ class _Outliner:
         for ((stream, _), group), call in zip(
             groups.items(), rw.outline(list(groups.values()), "on_stream"), strict=True
         ):
-            marks.set_stream(rw, call, stream)
-            rw.set_frontend_attributes(call, inlineable="false")
-            self.keep(call, f"put {len(group)} op{'s' * (len(group) > 1)} on stream {stream}")
+            guard(rw, call, stream, summary(group, stream))
+            self.regions.add(call)
         return [op for op in holder.blocks[index] if op not in self.regions]
 
     def attach(self, op: Op) -> None:
         """JAX marks only the last op of each operation, and not its broadcasts or inner steps."""
-        if marks.stream_of(op) is not None or op.name in _CONSTANTS or op.name in _CONTROL_FLOW:
+        if marks.stream_of(op) is not None or op.name in CONSTANTS or op.name in CONTROL_FLOW:
             return
         users = [user for result in op.results for user in result.users]
         streams = {None if user in self.regions else marks.stream_of(user) for user in users}
@@ -84,11 +93,6 @@ class _Outliner:
         is_part = op.name in _IMPLICIT or any(map(op.has_same_origin, users))
         if is_part and self.rw.is_pure(op) and not self.inside.streams(op):
             marks.set_stream(self.rw, op, streams.pop())
-
-    def keep(self, call: Op, message: str) -> None:
-        self.rw.set_attribute(self.rw.callee(call), "no_inline", ir.UnitAttr.get())
-        self.rw.remark("fired", message + self.caveat, call.source)
-        self.regions.add(call)
 
     def settle(self, op: Op) -> list[Op]:
         """Leaves a mark on the op only if all of it can go on that stream, and otherwise hands
@@ -99,7 +103,7 @@ class _Outliner:
         has_others = self.inside.streams(op) != {stream}
         if marks.is_region(op):
             self.adopt(op, stream, has_others)
-        elif op.name in _CONSTANTS:
+        elif op.name in CONSTANTS:
             marks.set_stream(rw, op, None)
         elif has_others or not rw.is_pure(op) or op.name == "sdy.manual_computation":
             return self.split(op, stream)
@@ -112,9 +116,9 @@ class _Outliner:
             self.rw.remark("warning", message, call.source)
         if self.rw.callee(call).attr("no_inline"):
             self.rw.remark("declined", f"the call is on stream {stream} already", call.source)
-            self.regions.add(call)
         else:
-            self.keep(call, f"guarded a call on stream {stream} against inlining")
+            guard(self.rw, call, stream, f"guarded a call on stream {stream} against inlining")
+        self.regions.add(call)
 
     def split(self, op: Op, stream: int) -> list[Op]:
         rw = self.rw
@@ -128,7 +132,7 @@ class _Outliner:
         if op.name == "func.call" and self.inside.streams(op) == {marks.REGION}:
             rw.remark("declined", "an inner hlopass.jit has assigned its own streams", op.source)
             return []
-        if op.name not in _CONTROL_FLOW:
+        if op.name not in CONTROL_FLOW:
             rw.remark("warning", f"{op.name} stays off stream {stream}: {reason}", op.source)
             return []
         for inner in (inner for block in op.blocks for inner in block[:-1]):

@@ -9,33 +9,19 @@ import jax
 from jax.experimental import topologies
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-# NVIDIA's figures for the H100 SXM, as a GpuTargetConfigProto.
-_H100 = """
-platform_name: "CUDA"
-device_description_str: "NVIDIA H100 80GB HBM3"
-dnn_version_info { major: 9 minor: 10 }
-gpu_device_info {
-  cuda_compute_capability { major: 9 feature_extension: ACCELERATED_FEATURES }
-  core_count: 132  fpus_per_core: 128  clock_rate_ghz: 1.98
-  threads_per_warp: 32  threads_per_block_limit: 1024  threads_per_core_limit: 2048
-  registers_per_block_limit: 65536  registers_per_core_limit: 65536
-  shared_memory_per_block: 49152  shared_memory_per_block_optin: 232448
-  shared_memory_per_core: 233472  l2_cache_size: 52428800
-  block_dim_limit_x: 2147483647  block_dim_limit_y: 65535  block_dim_limit_z: 65535
-  device_memory_size: 84942979072  memory_bandwidth: 3352320000000
-}
-"""
+from hlopass.gpu import hardware
 
 
 @functools.cache
-def _sharding():
+def h100s(count=1):
     jax.devices()  # loads the plugin
-    topology = topologies.get_topology_desc(platform="cuda", target_config=_H100, topology="1x1x1")
-    return NamedSharding(Mesh(topology.devices, ("gpu",)), PartitionSpec())
+    config, shape = hardware.target_config("sm_90"), f"1x1x{count}"
+    topology = topologies.get_topology_desc(platform="cuda", target_config=config, topology=shape)
+    return Mesh(topology.devices, ("gpu",))
 
 
 def on_h100(*shape, dtype="float32"):
-    return jax.ShapeDtypeStruct(shape, dtype, sharding=_sharding())
+    return jax.ShapeDtypeStruct(shape, dtype, sharding=NamedSharding(h100s(), PartitionSpec()))
 
 
 def streams_in_thunks(lowered):

@@ -53,7 +53,8 @@ def prepare(folder: pathlib.Path, jax: str, python: str, target: str) -> None:
                 HLOPASS_CACHE_DIR=str(new / compiler), JAX_PLATFORMS="cpu",
             )  # fmt: skip
         shutil.copy(TOOLS / "gpu-check", new)
-        shutil.copytree(TOOLS / "gpu_check", new / "gpu_check", ignore=_generated)
+        for name in ("gpu_check", "workloads"):
+            shutil.copytree(TOOLS / name, new / name, ignore=_generated)
         entries = {"jax": jax, "target": target, "compilers": _COMPILERS}
         (new / _MANIFEST).write_text(json.dumps(entries))
 

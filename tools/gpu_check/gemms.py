@@ -25,6 +25,7 @@ TILINGS = (
     "tile=128x128x64 persistent=false occupancy=2",
     "tile=128x64x64 persistent=false occupancy=2",
 )
+_TOO_LARGE_FOR_TWO = (*TILINGS[1:3], TILINGS[4])  # two such sums do not fit the registers
 # Speed against XLA on an H100: where cuBLASLt does it all, and where XLA needs a second kernel.
 FUSED_BY_XLA, NOT_FUSED_BY_XLA = 0.9, 1.15
 
@@ -46,7 +47,7 @@ def swiglu(x: Any, w: Any, v: Any) -> Any:
 
 
 def _every_operation(x: Any, w: Any) -> Any:
-    """NaN and infinity too. The sums are of small integers, so they fall on no threshold by luck."""
+    """NaN and infinity too. The sums are exact, so no threshold is crossed by rounding."""
     y = jnp.round(x * 4) @ jnp.round(w * 4) / 16
     z = jnp.where(y > 0.5, jnp.nan, jnp.where(y < -0.5, -jnp.inf, y * 8))
     return (
@@ -148,8 +149,7 @@ def speed(machine: Gpu) -> bool:
     """A missed target is reported, and is no failure."""
     print(f"{'bf16, against jax.jit':78}{'ms':>7}{'speed':>7}")
     for name, (function, specs, goal) in _TIMED.items():
-        # Two 128x256 sums do not fit the registers.
-        tilings = [tiling for tiling in TILINGS if function is not swiglu or "x256" not in tiling]
+        tilings = [t for t in TILINGS if function is not swiglu or t not in _TOO_LARGE_FOR_TWO]
         pipelines = ["", *(f"{PASS}{{{tiling}}}" for tiling in tilings)]
         rows = machine.race([machine.load(function, p, specs) for p in pipelines], specs)
         labels = ["jax.jit", f"usual: {_tiles(machine, function, specs)}", *tilings[1:]]
@@ -158,7 +158,8 @@ def speed(machine: Gpu) -> bool:
             is_judged = label.startswith("usual") and machine.is_timed
             verdict = f"  {'meets' if speedup >= goal else 'MISSES'} {goal}x" * is_judged
             title = name * (label == "jax.jit")
-            print(f"{title:32}{label:46}{seconds * 1e3:7.3f}{speedup:6.2f}x{verdict}")
+            figures = f"{seconds * 1e3:7.3f}{speedup:6.2f}x" if machine.is_timed else "  not timed"
+            print(f"{title:32}{label:46}{figures}{verdict}")
     return True
 
 

@@ -38,13 +38,15 @@ class Gpu:
 
     def arrays(self, specs: Sequence[Any]) -> list[Any]:
         """Of a size that keeps a product near 1."""
+        specs, tree = jax.tree.flatten(specs)
         keys = jax.random.split(jax.random.key(0), len(specs))
-        return [
+        arrays = [
             jax.random.randint(key, spec.shape, -128, 128).astype(spec.dtype)
             if spec.dtype.kind == "i"
             else (jax.random.normal(key, spec.shape) * max(spec.shape) ** -0.25).astype(spec.dtype)
             for key, spec in zip(keys, specs, strict=True)
         ]
+        return tree.unflatten(arrays)
 
     def race(self, loaded: Sequence[Any], specs: Sequence[Any]) -> np.ndarray:
         """Seconds per call: a column for each program, and a row for each round."""
@@ -77,7 +79,7 @@ class Rehearsal(Gpu):
         jitted = hlopass.jit(function, pipeline=pipeline, target=self.target, **options)
         module = jitted.trace(*specs).lower(lowering_platforms=("cuda",)).compiler_ir()
         tree = jax.tree.structure(jax.eval_shape(function, *specs))
-        return lambda *arrays: tree.unflatten(Program(module).run(arrays))
+        return lambda *arrays: tree.unflatten(Program(module).run(jax.tree.leaves(arrays)))
 
     def race(self, loaded: Sequence[Any], specs: Sequence[Any]) -> np.ndarray:
         return np.full((1, len(loaded)), np.nan)

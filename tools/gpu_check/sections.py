@@ -6,12 +6,13 @@ import sys
 
 import hlopass
 
-from . import gemms, machines
+from . import gemms, machines, streams
 
 SECTIONS = {
     "smoke": gemms.smoke,
     "numerics": gemms.numerics,
     "gemms": gemms.speed,
+    "streams": streams.speed,
     "tuning": gemms.tuning,
 }
 _MACHINES = {"run": machines.Gpu, "rehearse": machines.Rehearsal, "prepare": machines.Preparation}

@@ -1,4 +1,4 @@
-// RUN: hlopass-opt %s -p assign-streams --target sm_90
+// RUN: hlopass-opt %s -p assign-streams --target 'sm_90{jax=0.11.2}'
 // Each chain becomes one guarded call.
 func.func public @main(%arg0: tensor<8x8xf32>) -> (tensor<8x8xf32>) {
   %cst = stablehlo.constant dense<2.000000e+00> : tensor<f32>

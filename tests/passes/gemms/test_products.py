@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 from jax import lax
+from jax.experimental.xla_metadata import set_xla_metadata
 from jax.sharding import NamedSharding, PartitionSpec
 
 import hlopass
@@ -115,6 +116,11 @@ def test_it_works_inside_shard_map_and_declines_outside():
         outlined(jnp.matmul, x, normal(64, 32))
 
 
+def on_host(a, b):
+    with set_xla_metadata(_xla_compute_type="host"):
+        return jax.jit(jnp.matmul)(a, b)
+
+
 def in_three_passes(a, b):
     return jnp.matmul(a, b, precision="BF16_BF16_F32_X3")
 
@@ -133,6 +139,7 @@ def in_three_passes(a, b):
         (jnp.matmul, *[spec(8, 8, dtype="complex64")] * 2, "sm_90", "no kernel for complex64"),
         (jnp.inner, *[spec(16, 2**17, dtype="int8")] * 2, "sm_90", "tensor cores saturate"),
         (jnp.matmul, *[spec(16, 16, dtype="float8_e5m2")] * 2, "sm_80", "no 8-bit floats"),
+        (on_host, spec(8, 8), spec(8, 8), "sm_90", "placed on the host"),
         (in_three_passes, spec(8, 8), spec(8, 8), "sm_90", "3 passes"),
         (jnp.matmul, bf16(8, 8), bf16(8, 8), "cpu", "needs an NVIDIA target"),
     ],

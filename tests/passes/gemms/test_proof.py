@@ -110,6 +110,16 @@ def test_a_bug_in_the_grid_is_caught(monkeypatch):
     assert "unwritten at [96, 32]" in str(verified())
 
 
+@pytest.mark.usefixtures("no_cubins")
+def test_the_sign_of_a_nan_and_a_print_raise_no_alarm():
+    def router(x, w):
+        jax.debug.print("{}", x[0, 0])
+        return lax.top_k(nn.sigmoid(x @ w), 2)
+
+    report = hlopass.verify(router, *[spec(32, 32)] * 2, pipeline="outline-gemms", target="sm_90")
+    assert report.ok, report
+
+
 def test_a_saved_launch_of_version_1_is_checked(opt):
     result = opt(SAVED, "-p", "", "--verify")
     assert result.status == 0 and "emulated" in result.err, result.err

@@ -14,6 +14,8 @@ import hlopass
 from support import assert_close, lowered, mesh, normal
 from support.gpu import on_h100, streams_in_thunks
 
+pytestmark = pytest.mark.filterwarnings("ignore::hlopass.OptionsWarning")
+
 X = normal(64, 64) / 8
 
 
@@ -162,6 +164,43 @@ def test_inside_shard_map():
     f = jax.shard_map(per_shard, mesh=mesh(), in_specs=P("i"), out_specs=P())
     assert len(hlopass.explain(f, X, pipeline="assign-streams").fired) == 1
     assert_close(hlopass.jit(f, pipeline="assign-streams")(X), f(X))
+
+
+def scoped(x):
+    ends = []
+    for name in ("left", "right"):
+        with jax.named_scope(f"side_{name}"):
+            ends.append(jax.nn.silu(x @ (x + len(name))).sum(0))
+    return (ends[0] * ends[1]).sum()
+
+
+@pytest.mark.parametrize(
+    ("options", "streams"),
+    [
+        ('where="scope == side_*"', [1, 1, 1, 2, 2]),
+        ('where="scope == side_left" stream=7', [7, 7]),
+        ('where="op == dot_general" stream=0', [0, 0]),
+    ],
+)
+def test_where_marks_work_forward_and_backward(options, streams):
+    pipeline, step = f"assign-streams{{{options}}}", jax.value_and_grad(scoped)
+    fired = hlopass.explain(step, X, pipeline=pipeline, target="sm_90").fired
+    assert sorted(int(remark.message.split()[-1]) for remark in fired) == streams
+    assert_close(hlopass.jit(step, pipeline=pipeline)(X), step(X), 1e-4)
+    once = hlopass.rewrite(jax.jit(step).lower(X).as_text(debug_info=True), pipeline)
+    with pytest.warns(hlopass.PassWarning, match="already"):
+        assert hlopass.rewrite(once, pipeline).count("no_inline") == len(streams)
+
+
+@pytest.mark.parametrize("options", ["streams=1", "streams=1024", "stream=1", "stream=-1 where=x"])
+def test_bad_options(options):
+    with pytest.raises(hlopass.Error, match="stream"):
+        hlopass.jit(jnp.sin, pipeline=f"assign-streams{{{options}}}")
+
+
+def test_a_pipeline_that_would_ignore_a_mark_says_so():
+    with pytest.warns(hlopass.PassWarning, match="the pipeline lacks this pass"):
+        hlopass.jit(branches, pipeline="").lower(on_h100(8, 8))
 
 
 def test_unmarked_work_is_left():

@@ -1,0 +1,55 @@
+"""`hlopass.audit`."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+
+from ..auditing import judging
+from ..auditing.report import Audit
+from ..check import blame
+from ..errors import Error
+from ..ir import compiler_options as options_of
+from ..pipeline import gate
+from ..pipeline.building import PipelineSpec
+from ..pipeline.target import Target
+from . import compat, jitting, planning
+
+compat.hide_from_tracebacks(__file__)
+
+
+def audit(
+    fun: Callable[..., Any],
+    /,
+    *args: Any,
+    kwargs: Mapping[str, Any] | None = None,
+    pipeline: PipelineSpec | None = None,
+    numerics: str | None = None,
+    target: str | Target | None = None,
+    compiler_options: Mapping[str, Any] | None = None,
+) -> Audit:
+    """Compiles `fun(*args, **kwargs)` with XLA:GPU, and reports the streams that it really uses.
+
+    It needs no GPU and runs nothing. A `jax.jit` or `hlopass.jit` function is audited as it would
+    run, with its own compiler options; a plain function as `hlopass.jit` would run it.
+    """
+    is_jitted = isinstance(getattr(fun, "__func__", fun), jax.stages.Wrapped)
+    is_as_is = (
+        is_jitted and pipeline is None and not jitting.parts_of(getattr(fun, "__func__", fun))
+    )
+    plan = planning.plan(fun, "" if is_as_is else pipeline, numerics, target, tune=False)
+    chosen = plan.target_for(plan.target.platforms if plan.target else ("cuda",))
+    if chosen.architecture is None:
+        raise Error(f'the audit is of an NVIDIA GPU, not of {chosen}; give target="sm_90", say')
+    plan = dataclasses.replace(plan, target=chosen)
+
+    traced = plan.trace(args, kwargs)
+    with gate.gated(blame.Budget(0)):  # which stops nested pipelines too
+        asked = judging.streams_in(plan.rewrite(traced)[1])
+    lowered, module, remarks = plan.rewrite(traced)
+    needed = {} if is_as_is else options_of.unset(options_of.needed(module))
+    own = compat.compiler_options(lowered)
+    report = judging.audit(module, chosen, {**needed, **own, **(compiler_options or {})}, asked)
+    warned = (str(remark) for remark in remarks if remark.kind == "warning")
+    return dataclasses.replace(report, notes=(*report.notes, *warned))

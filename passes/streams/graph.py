@@ -1,0 +1,172 @@
+"""A block's ops as a dependence graph, with the reason for each that must stay where it is."""
+
+import collections
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from hlopass import Op, Rewriter, Value
+from hlopass.errors import Declined
+from hlopass.gpu import hardware
+
+from . import costs, marks
+from .costs import Cost
+from .marks import CONTROL_FLOW
+from .waves import Kind, Node
+
+# XLA merges products if one's operands and result are no larger: xla_gpu_dot_merger_threshold_mb.
+_MERGED_BYTES = 32 * 2**20
+_ORDERING = ("stablehlo.optimization_barrier", "stablehlo.after_all")
+# These are notes to the compiler, and no kernels.
+_DIRECTIVES = (
+    "Sharding",
+    "SPMD",
+    "xla.",
+    "annotate_",
+    "LayoutConstraint",
+    "MoveTo",
+    "Pin",
+    "Unpin",
+)
+
+
+class Pinned(Exception):
+    """The message says why, and is empty if that is of no interest."""
+
+
+class Graphs:
+    def __init__(self, rw: Rewriter) -> None:
+        self._rw = rw
+        self._gpu = hardware.gpu(rw.target.architecture)
+        self._inside = marks.Inside(rw)
+        self._functions: dict[Op, tuple[Kind, Cost] | Pinned] = {}
+        # Before anything is moved. Inside a full shard_map there is nothing to find out.
+        self._shards: dict[Op, int] = {}
+        self._mystery = ""
+        if any(rw.devices(op) > 1 for op in rw.ops(*costs.KERNELS)):
+            try:
+                self._shards = rw.shards()
+            except Declined as reason:
+                self._mystery = f"it may need a collective, as {reason}; in shard_map it could move"
+
+    def of(self, ops: Sequence[Op]) -> tuple[list[Node], dict[Op, str]]:
+        position: dict[Op | None, int] = {op: index for index, op in enumerate(ops)}
+        needs = [
+            frozenset(
+                position[v.owner] for v in (*op.operands, *op.captures) if v.owner in position
+            )
+            for op in ops
+        ]
+        options = self._rw.options
+        merged = set() if options.after_merging or options.force else _merged(ops, needs)
+        nodes, reasons = [], {}
+        for op, its_needs in zip(ops, needs, strict=True):
+            try:
+                kind, cost = self._weigh(op)
+                if op in merged:
+                    raise Pinned(MERGED)
+                if kind is Kind.KERNEL and not self._is_selected(op):
+                    raise Pinned(f'where="{options.where}" does not select it')
+            except Pinned as reason:
+                kind, cost, reasons[op] = Kind.PINNED, Cost(), str(reason)
+            nodes.append(Node(kind, cost, its_needs))
+        return nodes, reasons
+
+    def _is_selected(self, op: Op) -> bool:
+        inside = self._rw.callee(op).walk() if op.name == "func.call" else ()
+        return any(map(self._rw.options.selector, (op, *inside)))
+
+    def _weigh(self, op: Op) -> tuple[Kind, Cost]:
+        rw, is_kernel = self._rw, op.name in costs.KERNELS
+        is_steered = any(key.startswith("_") for key in op.frontend_attributes)
+        if op.name in (*CONTROL_FLOW, *_ORDERING) or is_steered:
+            raise Pinned("")
+        if op.attr("call_target_name", "").startswith(_DIRECTIVES):
+            raise Pinned("")
+        if not rw.is_pure(op):
+            raise Pinned("it is a collective or has side effects, and those keep their order")
+        if op.name == "func.call":
+            return self._weigh_function(rw.callee(op))
+        shards = self._shards.get(op, 1) if rw.devices(op) > 1 else 1
+        if not shards:
+            raise Pinned("the partitioner will add a collective to it, and those keep their order")
+        if self._mystery and rw.devices(op) > 1:
+            raise Pinned(self._mystery * is_kernel)
+        try:
+            cost = costs.cost(op, self._gpu, shards)
+        except Declined as reason:
+            raise Pinned(f"its cost is not known: {reason}" * is_kernel) from None
+        if cost.fills and not rw.options.force:
+            raise Pinned(f"it fills the GPU ({self._gpu.name}) by itself")
+        return Kind.KERNEL if is_kernel else Kind.LIGHT, cost
+
+    def _weigh_function(self, function: Op) -> tuple[Kind, Cost]:
+        """If a part of it is pinned, its own block is looked at later, and gives the reasons."""
+        if function not in self._functions:
+            self._functions[function] = Pinned("")  # which also ends a recursion
+            if not function.blocks:
+                self._functions[function] = Pinned("what an inner hlopass.jit produced is sealed")
+            elif not self._inside.streams(function):
+                try:
+                    parts = [self._weigh(op) for op in function.blocks[0][:-1]]
+                except Pinned:
+                    raise Pinned("") from None
+                kind = Kind.KERNEL if any(k is Kind.KERNEL for k, _ in parts) else Kind.LIGHT
+                self._functions[function] = kind, sum((cost for _, cost in parts), Cost())
+        found = self._functions[function]
+        if isinstance(found, Pinned):
+            raise Pinned(str(found))
+        return found
+
+
+MERGED = "XLA will merge it with another product of the same operand"
+
+
+def _merged(ops: Sequence[Op], needs: Sequence[frozenset[int]]) -> set[Op]:
+    """The products that XLA merges: they share an operand, and neither needs the other."""
+    groups = collections.defaultdict(list)
+    for index, op in enumerate(ops):
+        for key in _merging_keys(op) if op.name == "stablehlo.dot_general" else ():
+            groups[key].append(index)
+    groups_of_several = [group for group in groups.values() if len(group) > 1]
+    candidates = sorted({index for group in groups_of_several for index in group})
+    bits = {index: 1 << number for number, index in enumerate(candidates)}
+    upstream: list[int] = []  # for each op, the candidates among it and all that it needs
+    for index, its_needs in enumerate(needs):
+        known = (upstream[need] for need in its_needs)
+        upstream.append(functools.reduce(_union, known, bits.get(index, 0)))
+
+    found = 0
+    for group in groups_of_several:
+        earlier = small = 0
+        for index in group:
+            arrays = (*ops[index].operands, ops[index].result)
+            is_small = sum(x.size * x.dtype.itemsize for x in arrays) <= _MERGED_BYTES
+            if partners := (earlier if is_small else small) & ~upstream[index]:
+                found |= partners | bits[index]
+            earlier |= bits[index]
+            small |= bits[index] * is_small
+    return {ops[index] for index in candidates if found & bits[index]}
+
+
+def _union(a: int, b: int) -> int:
+    """Hands on the same object where it can, so that a long chain shares one."""
+    return a | b if a and b and a is not b else a or b
+
+
+def _merging_keys(op: Op) -> list[Any]:
+    """For each operand, less its transposes: which of its axes are summed, and the types."""
+    numbers, keys = op.attr("dot_dimension_numbers"), []
+    if not all(value.is_static and value.has_dtype for value in (*op.operands, op.result)):
+        return []
+    sums = numbers.lhs_contracting_dimensions, numbers.rhs_contracting_dimensions
+    batches = numbers.lhs_batching_dimensions, numbers.rhs_batching_dimensions
+    settings = str(op.attr("precision_config")), str(op.attr("algorithm")), op.result.dtype
+    for side, (summed, batch) in enumerate(zip(sums, batches, strict=True)):
+        value: Value = op.operands[side]
+        axes = [*summed, *batch]
+        while value.owner is not None and value.owner.name == "stablehlo.transpose":
+            axes = [value.owner.attr("permutation")[axis] for axis in axes]
+            value = value.owner.operands[0]
+        keys.append((value, *axes, len(batch), op.operands[1 - side].dtype, settings))
+    return list(dict.fromkeys(keys))
