@@ -1,4 +1,4 @@
-"""Exports two matrix products as cuTile launches on two streams. It needs no GPU."""
+"""Makes two matrix products cuTile launches on two streams, and audits that. It needs no GPU."""
 
 import jax
 import jax.numpy as jnp
@@ -17,4 +17,4 @@ def two_heads(x, w, v):
 x = jax.ShapeDtypeStruct((512, 512), jnp.bfloat16)
 settings = {"pipeline": "outline-gemms,assign-streams", "target": "sm_90"}
 print(hlopass.explain(two_heads, x, x, x, **settings))
-print(len(hlopass.export(two_heads, **settings)(x, x, x).serialize()), "bytes")
+print(hlopass.audit(two_heads, x, x, x, **settings))

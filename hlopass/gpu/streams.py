@@ -92,12 +92,13 @@ def has_streams(target: Target) -> bool:
 def compiler_options(target: Target, count: int) -> Options:
     """With which regions on this many streams can overlap.
 
-    Before JAX 0.12, a CUDA graph is a single file of kernels unless it is built from the buffers
-    that they use. That costs memory, because independent kernels then share none. From 0.12 the
-    graph follows the streams, but the scheduler limits how many are in flight.
+    XLA's scheduler limits how many are in flight. Before JAX 0.12, a CUDA graph is also a single
+    file of kernels unless it is built from the buffers that they use. That costs memory, because
+    independent kernels then share none, so it is not asked for where the graph follows the streams.
     """
-    if not count or not has_streams(target):
-        return {}
-    if target.jax_version < (0, 12):
-        return {GRAPH_MODE: "CONCURRENT"}
-    return {IN_FLIGHT: count} if count > _USUAL_IN_FLIGHT else {}
+    options: Options = {}
+    if count and has_streams(target) and target.jax_version < (0, 12):
+        options[GRAPH_MODE] = "CONCURRENT"
+    if count > _USUAL_IN_FLIGHT and has_streams(target):
+        options[IN_FLIGHT] = count
+    return options

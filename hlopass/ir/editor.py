@@ -58,6 +58,11 @@ class Editor:
         """Over how many devices XLA may still shard the op: 1 inside a full `shard_map`."""
         return self._partitioning.devices(self._raw(op))
 
+    @property
+    def is_partitioned(self) -> bool:
+        """Whether the module is for several devices."""
+        return self._partitioning.total > 1
+
     # Building
 
     @contextlib.contextmanager
@@ -162,10 +167,13 @@ class Editor:
         self._changed = True
         return [self._handles.op(op) for op in ops]
 
-    def outline(self, groups: Sequence[Sequence[Op]], name: str = "outlined") -> list[Op]:
+    def outline(
+        self, groups: Sequence[Sequence[Op]], name: str = "outlined", as_tuple: bool = False
+    ) -> list[Op]:
         """Moves each group of ops, all from one block, into a function. Returns their calls.
 
-        The block is reordered as needed; ops with effects keep their order.
+        The block is reordered as needed; ops with effects keep their order. With `as_tuple`, a
+        call has one result however many values it gives.
         """
         self._check_may_change()
         members = [[self._raw(op) for op in group] for group in groups]
@@ -179,6 +187,8 @@ class Editor:
             feeders = [op for member in group for op in self._feeders(self._handles.op(member))]
             affected = [*moved, *(other for op in moved for other in self._surroundings(op))]
             function, call = outlining.extract(self._module, group, self._fresh_name(name))
+            if as_tuple and len(call.results) > 1:
+                call = outlining.bundle(function, call)
             self._handles.touch(affected)
             self._symbols[raw.symbol_name(function)] = function
             calls.append((self._handles.op(call), feeders))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from jax.extend.mlir import ir
-from jax.extend.mlir.dialects import func
+from jax.extend.mlir.dialects import func, stablehlo
 
 from ..errors import Error
 from . import locations, raw
@@ -124,6 +124,22 @@ def extract(module: ir.Module, group: Group, name: str) -> tuple[ir.Operation, i
         op.move_before(terminator)
         redirect(op, local)
     return function.operation, call
+
+
+def bundle(function: ir.Operation, call: ir.Operation) -> ir.Operation:
+    """Has a function with one call return its results as one tuple. Returns the new call."""
+    end = raw.children(function.regions[0].blocks[0])[-1]
+    with call.location:
+        whole = stablehlo.tuple(list(end.operands), ip=ir.InsertionPoint(end))
+        func.ReturnOp([whole], ip=ir.InsertionPoint(end))
+        end.erase()
+        raw.update_signature(function)
+        with ir.InsertionPoint(call):
+            new = func.CallOp([whole.type], raw.symbol_name(function), list(call.operands))
+            for index, old in enumerate(call.results):
+                old.replace_all_uses_with(stablehlo.get_tuple_element(new.result, index))
+    call.erase()
+    return new.operation
 
 
 def holder(value: ir.Value) -> ir.Operation:

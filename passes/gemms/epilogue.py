@@ -157,7 +157,8 @@ class _Grower:
         """What the op reads from outside that is as large as the result."""
         outside = (value for value in op.operands if value.owner not in members)
         size = self.first.op.result.size
-        return {value for value in outside if elementwise.unbroadcast(value)[0].size == size}
+        full = (value for value in outside if elementwise.unbroadcast(value)[0].size == size)
+        return {value for value in full if elementwise.constant(value) is None}
 
     def with_producers(self, group: Group) -> Group:
         """Adds what computes its inputs, as in `y * sigmoid(gate)`, so far as that loads no more

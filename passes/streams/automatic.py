@@ -85,7 +85,7 @@ class _Spreader:
         for op, number in region_of.items():
             groups[number].append(op)
         for call, group, (stream, why) in zip(
-            rw.outline(groups, "on_stream"), groups, plans, strict=True
+            regions.outline(rw, groups), groups, plans, strict=True
         ):
             rw.set_frontend_attributes(call, **{_AUTOMATIC: "true"})
             regions.guard(rw, call, stream, f"{regions.summary(group, stream)}, {why}")

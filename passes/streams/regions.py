@@ -27,6 +27,13 @@ def outline_marked_work(rw: Rewriter) -> None:
     _Outliner(rw).run()
 
 
+def outline(rw: Rewriter, groups: Sequence[Sequence[Op]]) -> list[Op]:
+    """JAX 0.11 copies a call's mark to the ops that unpack its results, and then forks a stream
+    for each of those. Unpacking a tuple ourselves avoids that, unless the partitioner flattens it."""
+    is_affected = rw.target.jax_version[:2] == (0, 11) and streams.has_streams(rw.target)
+    return rw.outline(groups, "on_stream", as_tuple=is_affected and not rw.is_partitioned)
+
+
 def guard(rw: Rewriter, call: Op, stream: int, message: str) -> None:
     """Makes a call into a region."""
     marks.set_stream(rw, call, stream)
@@ -76,7 +83,7 @@ class _Outliner:
             self.attach(op)
         groups = _group(ops, self.regions, rw.is_pure)
         for ((stream, _), group), call in zip(
-            groups.items(), rw.outline(list(groups.values()), "on_stream"), strict=True
+            groups.items(), outline(rw, list(groups.values())), strict=True
         ):
             guard(rw, call, stream, summary(group, stream))
             self.regions.add(call)

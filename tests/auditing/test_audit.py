@@ -18,7 +18,7 @@ from support import lowered, spec
 from support.gpu import on_h100, streams_in_thunks
 
 IS_NEW = hlopass.Target().jax_version >= (0, 12)
-NEEDED = {IN_FLIGHT: 6} if IS_NEW else {GRAPH_MODE: "CONCURRENT"}
+NEEDED = ({} if IS_NEW else {GRAPH_MODE: "CONCURRENT"}) | {IN_FLIGHT: 6}
 XS = [spec(256, 256)] * 6
 
 audit = functools.partial(hlopass.audit, target="sm_90")
@@ -154,10 +154,9 @@ def test_jit_passes_the_options_that_overlap_needs(tmp_path):
         jitted.lower([on_h100(8, 8)] * 6).compile({"xla_dump_to": str(folder)})
         return min(folder.glob("*.debug_options")).read_text()
 
-    ((name, value),) = NEEDED.items()
-    assert f"{name}: {value}" in options(hlopass.jit(six()))
-    own = 3 if IS_NEW else "SERIALIZE"
-    assert f"{name}: {own}" in options(hlopass.jit(six(), compiler_options={name: own}))
+    passed = options(hlopass.jit(six()))
+    assert all(f"{name}: {value}" in passed for name, value in NEEDED.items())
+    assert f"{IN_FLIGHT}: 3" in options(hlopass.jit(six(), compiler_options={IN_FLIGHT: 3}))
 
 
 def test_where_it_cannot_it_says_which_to_set():

@@ -65,4 +65,8 @@ def experts(count: int = 8, tokens: int = 256, width: int = 512, hidden: int = 1
     return model, [_array(tokens, width), _array(width, count), [expert] * count]
 
 
-MODELS = {"towers": towers, "inception": inception, "experts": experts}
+MODELS: dict[str, Callable[[], Model]] = {
+    "towers": towers,
+    "inception": inception,
+    "experts": experts,
+}
