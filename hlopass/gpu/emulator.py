@@ -25,7 +25,7 @@ _DTYPES = (
     "bool_ int8 int16 int32 int64 uint8 uint16 uint32 uint64 "
     "float8_e4m3fn float8_e5m2 bfloat16 float16 float32 float64"
 )
-_AS_IN_NUMPY = "abs broadcast_to ceil cos exp floor isnan log reshape sin sqrt tanh transpose where"
+_AS_IN_NUMPY = "abs ceil cos exp exp2 floor isnan log log2 reshape sin sqrt tanh transpose where"
 _INTEGER_POISON = 77
 
 

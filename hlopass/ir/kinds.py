@@ -7,8 +7,8 @@ def named(dialect: str, names: str) -> frozenset[str]:
 
 TRANSCENDENTAL = named(
     "stablehlo",
-    "atan2 cbrt cosine exponential exponential_minus_one log log_plus_one logistic power sine "
-    "tan tanh",
+    "atan2 cbrt cosine exp2 exponential exponential_minus_one log log2 log_plus_one logistic power "
+    "sine tan tanh",
 ) | named(
     "chlo",
     "acos acosh asin asinh atan atanh bessel_i1e cosh digamma erf erf_inv erfc lgamma polygamma "

@@ -1,33 +1,46 @@
-"""Which ops the user has moved off the device, as by `compute_on("device_host")`."""
+"""Where an op will run, through calls too: on the host, or inside control flow."""
 
-import functools
+from collections.abc import Callable
 
 from jax.extend.mlir import ir
 
-from . import inlining, raw
+from . import inlining, kinds, propagation, raw
 
 _COMPUTE_TYPE = "_xla_compute_type"
+_CONTROL_FLOW = kinds.named("stablehlo", "case if while")
+
+Test = Callable[[ir.Operation], bool]
 
 
 class Placement:
     def __init__(self, module: ir.Module) -> None:
         self._module = module
+        self._functions: dict[Test, set[str]] = {}
 
     def is_on_host(self, op: ir.Operation) -> bool:
-        return _is_on_host(op, self._functions)
+        return self._is_under(op, _is_for_host)
 
-    @functools.cached_property
-    def _functions(self) -> set[str]:
-        found: set[str] = set()
-        calls = inlining.calls_by_function(self._module)
-        for name in reversed(inlining.callees_first(calls)):
-            found |= {raw.callee_name(call) for call in calls[name] if _is_on_host(call, found)}
-        return found
+    def may_be_nested(self, op: ir.Operation) -> bool:
+        boundary = self._module.operation.attributes.get(propagation.BOUNDARY)
+        return isinstance(boundary, ir.UnitAttr) or self._is_under(op, _is_control_flow)
+
+    def _is_under(self, op: ir.Operation, test: Test) -> bool:
+        """Whether the op, one around it, or a call that leads to it passes the test."""
+        if test not in self._functions:
+            found = self._functions[test] = set()
+            calls = inlining.calls_by_function(self._module)
+            for name in reversed(inlining.callees_first(calls)):
+                found |= {raw.callee_name(c) for c in calls[name] if self._is_under(c, test)}
+        return any(
+            test(holder)
+            or (holder.name == "func.func" and raw.symbol_name(holder) in self._functions[test])
+            for holder in raw.ancestors(op)
+        )
 
 
-def _is_on_host(op: ir.Operation, functions: set[str]) -> bool:
-    return any(
-        str(raw.frontend_attributes(holder).get(_COMPUTE_TYPE)) == '"host"'
-        or (holder.name == "func.func" and raw.symbol_name(holder) in functions)
-        for holder in raw.ancestors(op)
-    )
+def _is_for_host(op: ir.Operation) -> bool:
+    return str(raw.frontend_attributes(op).get(_COMPUTE_TYPE)) == '"host"'
+
+
+def _is_control_flow(op: ir.Operation) -> bool:
+    return op.name in _CONTROL_FLOW

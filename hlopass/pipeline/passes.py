@@ -29,6 +29,8 @@ class Pass:
     merges_duplicates: ClassVar[bool] = False
     # Whether small functions are inlined first, as they are for rules.
     sees_through_calls: ClassVar[bool] = False
+    # Whether each rule is applied to the whole module before the next, not all to one op at a time.
+    takes_turns: ClassVar[bool] = False
     # Whether, under `jax.grad(hlopass.jit(f))`, the backward half computes `f` again. Otherwise
     # residuals pass from one half to the other, where no pass can reach them.
     avoids_residuals: ClassVar[bool] = False
@@ -79,7 +81,9 @@ class Pass:
         return None
 
     def run(self, rw: Rewriter) -> None:
-        driver.apply(self.enabled_rules, rw)
+        enabled = self.enabled_rules
+        for rules in [[rule] for rule in enabled] if self.takes_turns and enabled else [enabled]:
+            driver.apply(rules, rw)
 
 
 @dataclasses.dataclass(frozen=True)

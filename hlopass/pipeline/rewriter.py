@@ -104,6 +104,10 @@ class Rewriter(FusingEditor):
         """Whether the user has it run on the host, whatever the target."""
         return self._placement.is_on_host(self._raw(op))
 
+    def may_be_nested(self, op: Op) -> bool:
+        """Whether it is in a loop or a branch, or in a jit that another may have put in one."""
+        return self._placement.may_be_nested(self._raw(op))
+
     def shards(self) -> dict[Op, int]:
         """Into how many parts the partitioner will cut each op's work, or 0 if it will add a
         collective to it. This takes seconds, and declines if it cannot be known."""

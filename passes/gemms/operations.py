@@ -69,6 +69,8 @@ TABLE = {
     "exponential": Operation(lax.exp, "ct.exp({0})"),
     "exponential_minus_one": Operation(lax.expm1, "expm1({0})"),
     "log": Operation(lax.log, "ct.log({0})"),
+    "exp2": Operation(lax.exp2, "ct.exp2({0})"),
+    "log2": Operation(jnp.log2, "ct.log2({0})"),
     "log_plus_one": Operation(lax.log1p, "log1p({0})"),
     "logistic": Operation(lax.logistic, "1.0 / (1.0 + ct.exp(-{0}))"),
     "tanh": Operation(lax.tanh, "ct.tanh({0})"),

@@ -10,7 +10,7 @@ from jax import lax
 
 from hlopass import Op, Rewriter, Value
 
-from ..reductions import hints
+from .. import hints
 from .factors import Factor, Kind
 from .sweeps import Sweep
 

@@ -17,7 +17,8 @@ from hlopass import Op, Rewriter, Value, rule
 from hlopass.ir.producers import ProducerGraph
 from hlopass.ir.slicing import Slicer
 
-from . import blocks, hints, xla_cpu
+from .. import hints
+from . import blocks, xla_cpu
 from .combiners import FLOATS, HALF
 
 # A stage vectorizes only while LLVM unrolls it over the depth: 16 deep it ran at 0.5x.

@@ -12,8 +12,8 @@ from jax import lax
 
 from hlopass import Op, Rewriter, Value
 
+from ..hints import opaque
 from . import xla_cpu
-from .hints import opaque
 
 HALF = (jnp.dtype("float16"), jnp.dtype("bfloat16"))
 FLOATS = frozenset((*HALF, np.dtype("float32"), np.dtype("float64")))

@@ -15,7 +15,8 @@ from hlopass import Op, Rewriter, Value
 from hlopass.ir.kinds import ELEMENTWISE, named
 from hlopass.ir.producers import MAX_GRAPH_OPS, ProducerGraph, is_move
 
-from . import hints, xla_cpu
+from .. import hints
+from . import xla_cpu
 from .reduction import Reduction
 
 COPIED = ELEMENTWISE | named(

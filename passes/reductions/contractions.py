@@ -11,7 +11,8 @@ from hlopass import Op, Rewriter, Target, Value, rule
 from hlopass.ir.producers import ProducerGraph, long_axes
 from hlopass.ir.slicing import Cut, Slicer, View
 
-from . import consistency, hints, unrolling, xla_cpu
+from .. import hints
+from . import consistency, unrolling, xla_cpu
 from .combiners import FLOATS, Combiner
 from .unrolling import Guard
 

@@ -9,7 +9,8 @@ from hlopass.ir.kinds import BROADCAST, ELEMENTWISE
 from hlopass.ir.producers import ProducerGraph, is_move, long_axes
 from hlopass.ir.slicing import Cut, Finish, View
 
-from . import consistency, hints, xla_cpu
+from .. import hints
+from . import consistency, xla_cpu
 
 # Recomputing more ops than this took longer than reading their stored result.
 _MAX_OPS = 16

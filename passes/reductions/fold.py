@@ -12,7 +12,8 @@ from hlopass.ir.kinds import TRANSCENDENTAL
 from hlopass.ir.producers import ProducerGraph
 from hlopass.ir.slicing import Finish, Slicer
 
-from . import blocks, consistency, hints, xla_cpu
+from .. import hints
+from . import blocks, consistency, xla_cpu
 from .blocks import Blocks
 from .combiners import Combiner, with_float64
 from .reduction import Reduction, is_of_one_array, match
@@ -83,7 +84,7 @@ def folded(
         shapes=tuple(view.shape for view in apart),
         first=(inner, inner + 1) if plan.is_whole else (inner,),
         axes=apart[0].places(reduction.axes),
-        boundary=xla_cpu.boundary(rw.target) if is_large and has_second_stage else None,
+        boundary=hints.boundary(rw.target) if is_large and has_second_stage else None,
         ballast=xla_cpu.THREADING_BALLAST if wants_threads else 0,
         shape=reduction.op.result.shape,
     )

@@ -10,7 +10,8 @@ from jax import lax
 
 from hlopass import Op, Rewriter, Value, rule
 
-from . import combiners, consistency, hints, window
+from .. import hints
+from . import combiners, consistency, window
 from .combiners import Combiner
 from .separable import taps
 from .window import Span

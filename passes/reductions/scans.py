@@ -9,7 +9,8 @@ from jax import lax
 
 from hlopass import Op, Rewriter, Target, Value, rule
 
-from . import hints, window
+from .. import hints
+from . import window
 from .combiners import Combiner, with_float64
 
 # XLA computes an axis of 16 or fewer directly, and the loop ran at 0.4-1.8x of that.

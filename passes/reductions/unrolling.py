@@ -15,7 +15,8 @@ from hlopass.ir.kinds import TRANSCENDENTAL
 from hlopass.ir.producers import ProducerGraph
 from hlopass.ir.slicing import Finish
 
-from . import consistency, copies, hints, xla_cpu
+from .. import hints
+from . import consistency, copies
 from .combiners import Combiner
 
 # The producer is copied once per term, so beyond this not even `force` unrolls.
@@ -63,7 +64,7 @@ def finish(graph: ProducerGraph, size: int, guard: Guard, rw: Rewriter) -> Finis
         is_column = part.size > 1 and whole.constant is None and is_packed(whole, size)
         if guard is Guard.ROUNDED and consistency.may_be_copied(whole):
             return rw.emit(hints.stored, part)
-        return rw.emit(xla_cpu.boundary(rw.target), part) if is_column else part
+        return rw.emit(hints.boundary(rw.target), part) if is_column else part
 
     return finished
 

@@ -6,18 +6,13 @@ never what is correct. `tests/passes/test_xla_quirks.py` fails when a quirk goes
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-import jax
 import jax.numpy as jnp
-from jax import lax
 
 from hlopass import Op, Target, Value
 from hlopass.ir.kinds import BROADCAST, TRANSCENDENTAL, named
 from hlopass.ir.producers import ProducerGraph
-
-from . import hints
 
 if TYPE_CHECKING:
     from .reduction import Reduction
@@ -62,11 +57,6 @@ def goes_to_library(reduction: Reduction) -> bool:
     combiner = reduction.combiner
     is_known = combiner.is_sum or combiner.is_selection
     return is_known and reduction.operand.size >= MIN_LIBRARY_SIZE
-
-
-def boundary(target: Target) -> Callable[[jax.Array], jax.Array]:
-    """The hint that stops fusion and is quickest to compile."""
-    return hints.stored if target.jax_version < (0, 12) else lax.optimization_barrier
 
 
 def is_scalar_call(op: Op, target: Target) -> bool:

@@ -1,9 +1,13 @@
 """Identities that steer XLA:CPU. Each returns its argument, bit for bit."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+
+from hlopass import Target
 
 
 def opaque(x: jax.Array) -> jax.Array:
@@ -21,6 +25,11 @@ def stored(x: jax.Array) -> jax.Array:
     return lax.while_loop(
         _goes_on, lambda state: (False, lax.optimization_barrier(state[1])), start
     )[1]
+
+
+def boundary(target: Target) -> Callable[[jax.Array], jax.Array]:
+    """The hint that stops fusion and is quickest to compile."""
+    return stored if target.jax_version < (0, 12) else lax.optimization_barrier
 
 
 def _goes_on(state: tuple[jax.Array, jax.Array]) -> jax.Array:

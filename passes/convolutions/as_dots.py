@@ -1,0 +1,95 @@
+"""Convolutions that are matrix products."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from hlopass import Op, Rewriter, Value, rule
+
+from .. import hints
+from . import convolution
+from .convolution import CONVOLUTION, Axis, Convolution, padded, windows
+from .shifts import Hint
+
+_MAX_PATCHES = 64
+_MAX_PATCH_BYTES = 256 << 20
+
+
+def _is_pointwise(op: Op) -> bool:
+    """Or the gradient of such a kernel, which has a single result in space."""
+    return all(1 in (axis.taps, axis.results) for axis in convolution.read(op).axes)
+
+
+@rule(CONVOLUTION, numerics="exact", only=_is_pointwise)
+def pointwise_as_dot(op: Op, rw: Rewriter) -> Value:
+    """conv(x, k), with one tap or one result along each axis -> x @ k"""
+    found = convolution.match(op, rw)
+    rw.weigh(_objection_to_pointwise, found)
+    return rw.emit(_pointwise, *op.operands, found=found)
+
+
+def _objection_to_pointwise(found: Convolution) -> str | None:
+    return convolution.too_small(found)
+
+
+def _pointwise(x: jax.Array, kernel: jax.Array, found: Convolution) -> jax.Array:
+    x, kernel = (array.astype(found.wide) for array in found.arranged(x, kernel))
+    rank = len(found.axes)
+    summed = [index for index, axis in enumerate(found.axes) if axis.taps > 1]
+    single = [axis.swapped() if axis.taps > 1 else axis for axis in found.axes]
+    ((_, x),) = windows(padded(x, single), single)
+    kernel = kernel.squeeze([index for index in range(rank) if index not in summed])
+    count = len(summed)
+    sums = (*(index + 1 for index in summed), rank + 2), range(count + 1)
+    if found.groups == 1:
+        sums = (*sums[0][:-1], rank + 1), sums[1]
+        return found.restored(_dot(x[..., 0, :], kernel[..., 0, :], sums, ((), ())))
+    return found.restored(jnp.moveaxis(_dot(x, kernel, sums, ((rank + 1,), (count + 1,))), 0, -2))
+
+
+def _dot(a: jax.Array, b: jax.Array, *numbers: tuple) -> jax.Array:
+    """XLA:CPU has one precision for each dtype."""
+    return lax.dot_general(a, b, numbers, precision="highest")  # type: ignore[arg-type]
+
+
+def _is_dilated_gradient(op: Op) -> bool:
+    found = convolution.read(op)
+    return found.taps > found.positions and any(axis.spread > 1 for axis in found.axes)
+
+
+@rule(CONVOLUTION, numerics="rounding", only=_is_dilated_gradient)
+def dilated_gradient_as_dot(op: Op, rw: Rewriter) -> Value:
+    """conv(x with zeros between, g) -> x.T @ patches(g)"""
+    found = convolution.match(op, rw)
+    if any(axis.dilation > 1 for axis in found.axes):
+        rw.decline("both its operands are dilated")
+    rw.weigh(_objection_to_patches, found)
+    skipped = math.prod(axis.spread for axis in found.axes)
+    rw.note(f"multiplies patches, and skips the zeros that are {skipped - 1} in {skipped} terms")
+    return rw.emit(_by_patches, *op.operands, found=found, boundary=hints.boundary(rw.target))
+
+
+def _objection_to_patches(found: Convolution) -> str | None:
+    rows = found.fan_in * math.prod(axis.length for axis in found.axes)
+    size = rows * found.positions * found.features * found.wide.itemsize
+    if found.positions > _MAX_PATCHES or size > _MAX_PATCH_BYTES:
+        return f"its {found.positions} patches would take {size >> 20} MiB"
+    return convolution.too_small(found)
+
+
+def _by_patches(x: jax.Array, gradient: jax.Array, found: Convolution, boundary: Hint) -> jax.Array:
+    """Result `p` pairs `x[i]` with `gradient[low + i * spread - p * stride]`. So `x` is the kernel
+    of a convolution over the gradient, whose results come backwards."""
+    x, gradient = (array.astype(found.wide) for array in found.arranged(x, gradient))
+    axes = [
+        Axis(a.taps, a.results, a.length, a.spread, a.stride, 1, (a.results - 1) * a.stride - a.low)
+        for a in found.axes
+    ]
+    rank = len(axes)
+    gradient = boundary(padded(gradient, axes, first=0))
+    patches = boundary(jnp.stack([w for _, w in windows(gradient, axes, first=0)][::-1], -2))
+    sums = (*range(1, rank + 1), rank + 2), range(rank + 1)
+    y = _dot(x, patches, sums, ((rank + 1,), (rank + 1,)))  # [groups, batch, position, features]
+    return found.restored(jnp.moveaxis(y, 0, -2))

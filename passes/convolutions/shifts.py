@@ -1,0 +1,195 @@
+"""Convolutions that mix no channels, and their kernels' gradients, as products of shifted slices.
+
+XLA gives a depthwise kernel a full matrix of channels, mostly zeros, and a single channel leaves its
+matrix library with nothing to vectorize over.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from hlopass import Op, Rewriter, Value, rule
+
+from .. import hints
+from . import convolution
+from .convolution import CONVOLUTION, Axis, Convolution, padded, windows
+
+Hint = Callable[[jax.Array], jax.Array]
+
+# More taps than this go through a loop, some at a time.
+_MAX_UNROLLED = 32
+# Fewer channels than this do not fill a vector, so they are merged with the last spatial axis.
+_FEW_CHANNELS = 16
+# With more features to a group, the matrix library wins.
+_MAX_FAN_OUT = 4
+_MAX_SUMS = 64
+
+
+def _has_one_input(op: Op) -> bool:
+    found = convolution.read(op)
+    return found.fan_in == 1 and found.batch_groups == 1
+
+
+@rule(CONVOLUTION, numerics="exact", only=_has_one_input)
+def shift_and_add(op: Op, rw: Rewriter) -> Value:
+    """depthwise_conv(x, k) -> x[0:] * k[0] + x[1:] * k[1] + ..."""
+    found = convolution.match(op, rw)
+    rw.weigh(_objection_to_adding, found)
+    _require_numerics(found, rw)
+    rw.note(f"adds {found.taps} shifted products for each of {found.features} channels")
+    return rw.emit(_added, *op.operands, found=found, boundary=hints.boundary(rw.target))
+
+
+def _objection_to_adding(found: Convolution) -> str | None:
+    if found.features > _MAX_FAN_OUT * found.groups and found.groups == 1:
+        return f"one channel into {found.features} suits the matrix library"
+    if found.taps > found.batch * found.positions:
+        return "it has more taps than results"
+    return convolution.too_small(found)
+
+
+def _require_numerics(found: Convolution, rw: Rewriter) -> None:
+    if found.dtype.kind not in "iu":
+        rw.require_numerics("rounding", "it reorders the terms of each sum")
+
+
+def _added(x: jax.Array, kernel: jax.Array, found: Convolution, boundary: Hint) -> jax.Array:
+    """The channels stay where the input has them, first or last."""
+    x, kernel = (array.astype(found.wide) for array in found.arranged(hints.stored(x), kernel))
+    axes, rank = list(found.axes), len(found.axes)
+    x = jnp.repeat(x[..., 0], found.features // found.groups, -1)
+    kernel = kernel.reshape(*kernel.shape[:rank], found.features)
+    is_last = found.input_order[-1] > max(found.input_order[1:-1], default=0)
+    if not is_last or found.features == 1:
+        weights = kernel.reshape(*kernel.shape[:rank], 1, -1, *[1] * rank)
+        y = _sum_of_taps(boundary(padded(jnp.moveaxis(x, -1, 1), axes, 2)), weights, axes, 2)
+        return found.restored(jnp.moveaxis(hints.stored(y), 1, -1))
+
+    if rank and found.features < _FEW_CHANNELS and axes[-1].stride == axes[-1].spread == 1:
+        last, count = axes[-1], found.features
+        axes[-1] = Axis(
+            last.length * count, last.taps, last.results * count, 1, last.dilation * count, 1,
+            last.low * count,
+        )  # fmt: skip
+        x, kernel = x.reshape(*x.shape[:-2], -1), boundary(jnp.tile(kernel, last.results))
+    return found.restored(hints.stored(_sum_of_taps(boundary(padded(x, axes)), kernel, axes, 1)))
+
+
+def _sum_of_taps(x: jax.Array, weights: jax.Array, axes: Sequence[Axis], first: int) -> jax.Array:
+    """`weights` is indexed by the tap, and the rest of it broadcasts against a window."""
+    rank, counts = len(axes), _chunk([axis.taps for axis in axes])
+    part = [dataclasses.replace(axis, taps=n) for axis, n in zip(axes, counts, strict=True)]
+
+    def chunk(x: jax.Array, weights: jax.Array, axes: Sequence[Axis]) -> jax.Array:
+        return _pairwise([window * weights[tap] for tap, window in windows(x, axes, first)])
+
+    whole = [axis.taps // n for axis, n in zip(axes, counts, strict=True)]
+    if math.prod(whole) == 1 and part == list(axes):
+        return chunk(x, weights, axes)
+
+    def at(starts: Sequence[jax.Array], part: Sequence[Axis]) -> jax.Array:
+        piece, own = x, weights
+        for index, (start, axis) in enumerate(zip(starts, part, strict=True)):
+            offset = start * axis.dilation
+            piece = lax.dynamic_slice_in_dim(
+                piece, offset, axis.reach, first + index, allow_negative_indices=False
+            )
+            own = lax.dynamic_slice_in_dim(
+                own, start, axis.taps, index, allow_negative_indices=False
+            )
+        return chunk(piece, own, part)
+
+    # Only one axis is cut unevenly, and its last taps are a loop of their own.
+    loops = [(whole, part, [0] * rank)]
+    for index, (axis, n) in enumerate(zip(axes, counts, strict=True)):
+        if rest := axis.taps % n:
+            short = [
+                dataclasses.replace(p, taps=rest) if i == index else p for i, p in enumerate(part)
+            ]
+            trips = [1 if i == index else trip for i, trip in enumerate(whole)]
+            loops.append((trips, short, [(axis.taps - rest) * (i == index) for i in range(rank)]))
+    total = jnp.zeros_like(jax.eval_shape(lambda: at([np.int32(0)] * rank, part)))
+    for trips, taken, offsets in loops:
+        starts = np.indices(trips, np.int32).reshape(rank, -1).T * counts + offsets
+        step = functools.partial(
+            lambda total, row, taken: (total + at(row, taken), None), taken=taken
+        )
+        total = lax.scan(step, total, starts.astype(np.int32))[0]
+    return total
+
+
+def _chunk(taps: Sequence[int]) -> list[int]:
+    """How many taps along each axis are unrolled: the last axes whole, then part of one."""
+    counts, room = [], _MAX_UNROLLED
+    for n in reversed(taps):
+        counts.append(-(-n // -(-n // room)))
+        room = room // n if n <= room else 1
+    return counts[::-1]
+
+
+def _pairwise(terms: list[jax.Array]) -> jax.Array:
+    """Which has less error than a running sum, and a shorter chain of adds to wait for."""
+    half = len(terms) // 2
+    return _pairwise(terms[:half]) + _pairwise(terms[half:]) if half else terms[0]
+
+
+def _is_kernel_gradient(op: Op) -> bool:
+    found = convolution.read(op)
+    return found.batch == 1 and found.feature_groups == 1 and found.taps > found.positions
+
+
+@rule(CONVOLUTION, numerics="exact", only=_is_kernel_gradient)
+def shift_and_sum(op: Op, rw: Rewriter) -> Value:
+    """depthwise_kernel_gradient(x, g) -> stack([(x[0:] * g).sum(), (x[1:] * g).sum(), ...])"""
+    found = convolution.match(op, rw)
+    rw.weigh(_objection_to_summing, found)
+    _require_numerics(found, rw)
+    rw.note(
+        f"takes {found.positions} sums of shifted products for each of {found.features} channels"
+    )
+    return rw.emit(_summed, *op.operands, found=found, boundary=hints.boundary(rw.target))
+
+
+def _objection_to_summing(found: Convolution) -> str | None:
+    if found.features > _MAX_FAN_OUT * found.groups and found.groups == 1:
+        return f"one channel into {found.features} suits the matrix library"
+    return convolution.too_small(found)
+
+
+def _summed(x: jax.Array, gradient: jax.Array, found: Convolution, boundary: Hint) -> jax.Array:
+    """What the convolution takes for features is the batch, and its batch the channels."""
+    x, gradient = (array.astype(found.wide) for array in found.arranged(x, gradient))
+    axes, rank = [axis.swapped() for axis in found.axes], len(found.axes)
+    x = jnp.repeat(jnp.moveaxis(x[0], -1, 0), found.features // found.groups, -1)
+    gradient = jnp.moveaxis(gradient.reshape(*gradient.shape[: rank + 1], -1), rank, 0)
+    is_last = found.input_order[0] > max(found.input_order[1:-1], default=0)
+    first = 1 if is_last else 2
+    if not is_last:
+        x, gradient = jnp.moveaxis(x, -1, 1), jnp.moveaxis(gradient, -1, 1)
+    x, gradient = boundary(padded(x, axes, first)), boundary(gradient)
+    summed = (0, *range(first, first + rank))
+    single = [dataclasses.replace(axis, taps=1) for axis in axes]
+
+    def one(tap: jax.Array) -> jax.Array:
+        piece = x
+        for index, axis in enumerate(single):
+            start = tap[index] * axis.dilation
+            piece = lax.dynamic_slice_in_dim(
+                piece, start, axis.reach, first + index, allow_negative_indices=False
+            )
+        ((_, window),) = windows(piece, single, first)
+        return (window * gradient).sum(summed, found.wide)
+
+    if found.positions <= _MAX_SUMS:
+        sums = [
+            (window * gradient).sum(summed, found.wide) for _, window in windows(x, axes, first)
+        ]
+        return found.restored(jnp.stack(sums))
+    taps = np.indices([axis.taps for axis in axes], np.int32).reshape(rank, -1).T
+    return found.restored(lax.map(one, taps))

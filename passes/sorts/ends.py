@@ -1,0 +1,163 @@
+"""A sort of which only the first or last few are read, as `top_k`."""
+
+import functools
+from collections.abc import Iterator, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from hlopass import Op, Rewriter, Value, rule
+from hlopass.ir import evaluating, kinds, producers
+
+from .. import hints
+from . import sorting
+from .sorting import SORT
+
+# The share of each row that is taken, and the least that is sorted.
+MAX_SHARE = 0.5
+MIN_SIZE = 1024
+
+_MAX_STEPS = 16
+_SIGN = np.int32(-(2**31))
+
+
+@rule(SORT, numerics="exact")
+def sort_only_ends(op: Op, rw: Rewriter) -> Sequence[Value]:
+    """sort(x)[:k] -> x[top_k(-x, k)]"""
+    sort = sorting.match(op, rw)
+    if sort.key.dtype.itemsize > 4:
+        rw.decline(f"XLA has a fast top_k only for keys of 32 bits, and these are {sort.key.dtype}")
+    places = np.zeros(sort.length, bool)
+    for result in op.results:
+        for read in _reads(result, sort.axis, np.arange(sort.length), _MAX_STEPS):
+            places[read] = True
+    head, tail = ends_of(places)
+    if not 0 < head + tail < sort.length:
+        rw.decline("all of its result is used")
+    rw.weigh(objection, sort.key, head + tail, sort.length)
+    rw.note(f"selects the {head + tail} of {sort.length} that are used, and sorts no others")
+    return rw.emit(
+        _selected,
+        *op.operands,
+        axis=sort.axis,
+        head=head,
+        tail=tail,
+        is_descending=sort.is_descending,
+        merges=sort.merges,
+        counting=tuple(map(sort.counts, range(len(op.operands)))),
+    )
+
+
+def ends_of(places: np.ndarray) -> tuple[int, int]:
+    """How many from the start and from the end hold all true places, with the fewest in all."""
+    bounds = np.concatenate([[-1], np.flatnonzero(places), [len(places)]])
+    widest = int(np.diff(bounds).argmax())
+    return int(bounds[widest]) + 1, len(places) - int(bounds[widest + 1])
+
+
+def objection(key: Value, taken: int, length: int) -> str | None:
+    if key.size < MIN_SIZE:
+        return f"selecting pays only from {MIN_SIZE} elements"
+    if taken > MAX_SHARE * length:
+        return f"it needs {taken} of {length} in order, which is too many for top_k to pay"
+    return None
+
+
+def _reads(value: Value, axis: int, places: np.ndarray, steps: int) -> Iterator[np.ndarray]:
+    """The places in the sort's result that each reader takes. `places` has those along `axis`."""
+    for user in value.users:
+        follow = functools.partial(_reads, steps=steps - 1)
+        if not steps or len(user.results) != 1 or not user.result.is_static:
+            yield places
+        elif user.name in kinds.ELEMENTWISE:
+            yield from follow(user.result, axis, places)
+        elif user.name == "stablehlo.reverse":
+            is_reversed = axis in user.attr("dimensions")
+            yield from follow(user.result, axis, places[::-1] if is_reversed else places)
+        elif user.name == "stablehlo.slice":
+            bounds = (
+                user.attr(name)[axis] for name in ("start_indices", "limit_indices", "strides")
+            )
+            yield from follow(user.result, axis, places[slice(*bounds)])
+        elif producers.is_move(user) and len(places) > 1:
+            moved = {old: new for new, old in producers.source_axes(user).items()}
+            yield from follow(user.result, moved[axis], places)
+        else:
+            yield places[_indexed(user, value, axis)]
+
+
+def _indexed(user: Op, value: Value, axis: int) -> np.ndarray | slice:
+    """Where a gather or a dynamic slice reads, if its indices are known."""
+    starts = None
+    if value in user.operands[1:]:
+        return slice(None)
+    if user.name == "stablehlo.dynamic_slice":
+        starts = evaluating.known(user.operands[1 + axis])
+    elif user.name == "stablehlo.gather":
+        numbers, indices = (
+            user.attr("dimension_numbers"),
+            evaluating.known_in_full(user.operands[1]),
+        )
+        if indices is not None and axis in numbers.start_index_map:
+            is_implicit = numbers.index_vector_dim == indices.ndim
+            column = numbers.start_index_map.index(axis)
+            starts = indices if is_implicit else indices.take(column, numbers.index_vector_dim)
+    if starts is None:
+        return slice(None)
+    size = user.attr("slice_sizes")[axis]
+    first = np.unique(np.clip(starts.astype(float), 0, value.shape[axis] - size).astype(int))
+    return np.unique(first[:, None] + np.arange(size))
+
+
+def _selected(
+    *operands: jax.Array,
+    axis: int,
+    head: int,
+    tail: int,
+    is_descending: bool,
+    merges: bool,
+    counting: tuple[bool, ...],
+) -> list[jax.Array]:
+    """The places that nothing reads are zeros, which XLA never makes."""
+    # The keys are read twice, and XLA could otherwise compute them differently for each.
+    operands = (hints.stored(operands[0]), *operands[1:])
+    moved = [jnp.moveaxis(x, axis, -1) for x in operands]
+    shape, length = moved[0].shape, moved[0].shape[-1]
+    rows = [x.reshape(-1, length) for x in moved]
+    order = _order(rows[0], merges)
+    order = ~order if is_descending else order
+
+    def part(count: int, is_tail: bool) -> list[jax.Array]:
+        # Of equal keys, `top_k` takes the first, and the end of a sort has the last.
+        found = lax.top_k(_as_floats(order[:, ::-1] if is_tail else ~order), count)[1]
+        found = length - 1 - found[:, ::-1] if is_tail else found
+        return [
+            found.astype(x.dtype)
+            if counts
+            else jnp.take_along_axis(x, found, 1, "promise_in_bounds")
+            for x, counts in zip(rows, counting, strict=True)
+        ]
+
+    gap = [jnp.zeros((len(x), length - head - tail), x.dtype) for x in rows]
+    parts = [*([part(head, False)] if head else []), gap, *([part(tail, True)] if tail else [])]
+    joined = (jnp.concatenate(pieces, 1).reshape(shape) for pieces in zip(*parts, strict=True))
+    return [jnp.moveaxis(x, -1, axis) for x in joined]
+
+
+def _order(x: jax.Array, merges: bool) -> jax.Array:
+    """Integers that compare as the keys do."""
+    if x.dtype == np.uint32:
+        return lax.bitcast_convert_type(x, np.int32) ^ _SIGN
+    if not jnp.issubdtype(x.dtype, jnp.floating):
+        return x.astype(np.int32)
+    width = 8 * x.dtype.itemsize
+    bits = lax.bitcast_convert_type(x, jnp.dtype(f"int{width}")).astype(np.int32)
+    order = jnp.where(bits < 0, bits ^ (2 ** (width - 1) - 1), bits)
+    return jnp.where(x != x, ~_SIGN, jnp.where(x == 0, 0, order)) if merges else order
+
+
+def _as_floats(order: jax.Array) -> jax.Array:
+    """Whose total order is that of the integers. `top_k` only compares their bits."""
+    return lax.bitcast_convert_type(jnp.where(order < 0, order ^ ~_SIGN, order), np.float32)
