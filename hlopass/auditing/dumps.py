@@ -5,6 +5,8 @@ import functools
 import re
 from collections.abc import Iterator
 
+from ..ir.raw import STREAM_ANNOTATION
+
 _THUNK = re.compile(r"( *)(\d+): (k\w+) *(?:\[[^\]]*\])? ?(.*)")
 _LABEL = re.compile(r" *([\w ]+): *")
 _NAMED = re.compile(r'profile_annotation: "(.*)"\s+thunk_id: (\d+)')
@@ -23,6 +25,7 @@ class Thunk:
     kind: str
     name: str
     text: str
+    is_marked: bool = False  # XLA forks streams of its own accord too
     bodies: list[tuple[str, list["Thunk"]]] = dataclasses.field(default_factory=list)
 
     @property
@@ -30,7 +33,7 @@ class Thunk:
         return [thunk for _, body in self.bodies for thunk in body]
 
 
-def thunks(sequence: str, metadata: str) -> list[Thunk]:
+def thunks(sequence: str, metadata: str, hlo: "Hlo") -> list[Thunk]:
     names = {int(number): name for name, number in _NAMED.findall(metadata)}
     root, label = Thunk("", "", ""), None
     open_thunks = [(-1, root)]
@@ -40,6 +43,9 @@ def thunks(sequence: str, metadata: str) -> list[Thunk]:
             while open_thunks[-1][0] >= indent:
                 open_thunks.pop()
             parent, thunk = open_thunks[-1][1], Thunk(kind, names.get(number) or kind, text.strip())
+            thunk.is_marked = (
+                thunk.name in hlo.instructions and hlo.instructions[thunk.name].is_marked
+            )
             if label is not None or not parent.bodies:
                 parent.bodies.append((label or "", []))
             parent.bodies[-1][1].append(thunk)
@@ -73,6 +79,7 @@ class Instruction:
     opcode: str
     op_name: str
     refers_to: list[str]  # operands and computations
+    is_marked: bool
 
 
 class Hlo:
@@ -88,7 +95,7 @@ class Hlo:
                 op_name = re.search(r'op_name="((?:\\.|[^"\\])*)"', rest)
                 refers_to = re.findall(r"%([\w.-]+)", rest.partition(", metadata=")[0])
                 self.instructions[name] = Instruction(
-                    opcode, op_name[1] if op_name else "", refers_to
+                    opcode, op_name[1] if op_name else "", refers_to, STREAM_ANNOTATION in rest
                 )
                 current.append(name)
 

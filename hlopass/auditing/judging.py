@@ -13,8 +13,9 @@ from ..pipeline.target import Target
 from . import compiling, dumps, requests, schedule
 from .report import Audit, Region
 from .requests import Request
-from .schedule import COMMUNICATION, MAIN, Kernel, Schedule, can_overlap
+from .schedule import MAIN, Kernel, Schedule, can_overlap
 
+_COLLECTIVES = ("kAll", "kCollective", "kRaggedAll", "kReduceScatter")
 _REPAIR = "`assign-streams` repairs that, and `hlopass.jit` runs it"
 
 
@@ -30,18 +31,22 @@ def audit(
         copy = raw.clone_module(module)
         marks = requests.tag(copy)
         dumped = compiling.compile(copy, target.architecture, options)
-        thunks = dumps.thunks(dumped.thunks, dumped.thunk_metadata)
+        hlo = dumps.Hlo(dumped.hlo)
+        thunks = dumps.thunks(dumped.thunks, dumped.thunk_metadata, hlo)
         schedules = list(schedule.schedules(thunks, dumps.graphs(dumped.log)))
-        judge = _Judge(dumps.Hlo(dumped.hlo), marks, target, options)
+        judge = _Judge(hlo, marks, target, options)
         judge.find_lost_marks([kernel for each in schedules for kernel in each.kernels])
         for each in schedules:
             judge.find_regions(each)
 
     for stream in asked.keys() - {mark.stream for mark in marks}:
         judge.fail(stream, asked[stream], "lost: a pass dropped the mark before assign-streams ran")
-    for mark in marks if not judge.failures else ():
-        if mark.stream not in {region.stream for region in judge.regions}:
-            judge.fail(mark.stream, mark.source, "lost: XLA left no kernel of the marked work")
+    for mark in marks:
+        if mark.stream not in {*judge.lost, *(region.stream for region in judge.regions)}:
+            judge.lost.add(mark.stream)
+            judge.fail(
+                mark.stream, mark.source, "lost: XLA merged its work with other work, or removed it"
+            )
     widths = [width for each in schedules for width in each.graph_widths]
     notes = list(judge.notes)
     notes += ["no work is marked for a stream"] * (not marks and not asked)
@@ -68,6 +73,7 @@ class _Judge:
     ) -> None:
         self.hlo, self.marks, self.target, self.options = hlo, marks, target, options
         self.regions: list[Region] = []
+        self.lost: set[int] = set()
         self.failures: dict[str, None] = {}
         self.notes: dict[str, None] = {}
 
@@ -88,13 +94,10 @@ class _Judge:
                     places.setdefault(mark, []).append(kernel)
         for mark, found in places.items():
             if all(kernel.lane != mark.stream for kernel in found):
+                self.lost.add(mark.stream)
                 self.fail(mark.stream, mark.source, f"lost: {_why_lost(mark, found[0])}")
         for kernel in kernels:
-            if (
-                kernel.lane == COMMUNICATION
-                and kernel.fork is not None
-                and "computation" in kernel.fork.text
-            ):
+            if kernel.fork and kernel.fork.is_marked and kernel.thunk.kind.startswith(_COLLECTIVES):
                 self.notes["a region holds a collective, which is not known to be safe"] = None
 
     def find_regions(self, schedule: Schedule) -> None:
@@ -116,8 +119,9 @@ class _Judge:
 
             depth = self.hlo.depths.get(fork.name)
             peers = [o for o in others if self.hlo.depths.get(o.name) == depth and o not in beside]
-            missed = [kernel for o in peers for kernel in forks[o] if kernel.lane != stream]
-            count = len({kernel.lane for kernel in schedule.kernels} - {MAIN})
+            busy = {stream, *(forks[other][0].lane for other in beside)}
+            missed = [kernel for o in peers for kernel in forks[o] if kernel.lane not in busy]
+            count = len({found[0].lane for found in forks.values()})
             if missed:
                 lanes = ", ".join(map(str, sorted({int(kernel.lane) for kernel in missed})))
                 why = self.why_serialized(kernels, missed, count)
@@ -150,7 +154,8 @@ class _Judge:
         by_graph = can_overlap(ones, others, planned=True)
         cause = "the CUDA graph orders them" if by_graph else "XLA's scheduler runs them in turn"
         cure = compiler_options.unset(streams.compiler_options(self.target, count), self.options)
-        return cause + (f"; set compiler_options={cure}" if cure else "")
+        barrier = "; try lax.optimization_barrier on their results" * (not by_graph)
+        return cause + (f"; set compiler_options={cure}" if cure else barrier)
 
 
 def _why_lost(mark: Request, kernel: Kernel) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 
 from .dumps import Graph, Thunk
 
-MAIN, COMMUNICATION = "main", "communication"
+MAIN, XLAS_OWN = "main", "XLA's own"
 _CONTAINERS = ("kAsyncStart", "kCommandBuffer", "kSequential")
 
 
@@ -20,7 +20,7 @@ class Kernel:
     by the streams alone, which a CUDA graph overrides. `step` counts the longest such chain."""
 
     thunk: Thunk
-    lane: int | str  # a stream, MAIN, or one of XLA's own
+    lane: int | str  # a stream, MAIN or XLAS_OWN
     fork: Thunk | None
     index: int
     planned: int
@@ -58,7 +58,9 @@ def schedules(
 ) -> Iterator[Schedule]:
     """Takes from `graphs` those that it finds to be its own."""
     builder = _Builder(Schedule(title), graphs)
-    body = Thunk("kCommandBuffer" if is_in_graph else "kSequential", "", "", [("", list(thunks))])
+    body = Thunk(
+        "kCommandBuffer" if is_in_graph else "kSequential", "", "", bodies=[("", list(thunks))]
+    )
     builder.add(body, lane, None, is_in_graph=False)
     yield builder.schedule
     for kernel, is_inside in builder.holders:
@@ -97,8 +99,8 @@ class _Builder:
         ticket = re.search(r"async_id=(\d+)|$", thunk.text)[0]  # type: ignore[index]
         if thunk.kind == "kAsyncStart":
             stream = re.search(r"computation_stream\[(\d+)\]", thunk.text)
-            other: int | str = int(stream[1]) if stream else COMMUNICATION
-            self.past[other] = self.past.get(other, _Past()) | past
+            other: int | str = int(stream[1]) if stream and thunk.is_marked else XLAS_OWN
+            self.past[other] = past if other == XLAS_OWN else self.past.get(other, _Past()) | past
             for child in thunk.children:
                 self.add(child, other, fork or thunk, is_in_graph)
             self.in_flight[ticket] = self.past[other]

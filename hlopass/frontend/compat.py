@@ -194,6 +194,10 @@ def hlo_text_to_proto(text: str) -> bytes:
     return xla_client.hlo.hlo_module_from_text(text).as_serialized_hlo_module_proto()
 
 
+def hlo_proto_to_text(proto: bytes) -> str:
+    return xla_client.hlo.HloModule.from_serialized_hlo_module_proto(proto).to_string()
+
+
 def hlo_proto_to_mlir(proto: bytes) -> str:
     return _jax.mlir.xla_computation_to_mlir_module(xla_client.XlaComputation(proto))
 

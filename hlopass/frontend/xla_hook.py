@@ -18,7 +18,7 @@ import jax.extend.xla
 from jax.extend.mlir import ir
 from jax.interpreters import mlir
 
-from ..errors import describe
+from ..errors import Error, describe
 from ..gpu import streams
 from ..ir import compiler_options, raw, sealing, sharding
 from ..ir.effects import Effects
@@ -33,6 +33,9 @@ _FIRST_JAX = (0, 11)  # on 0.10 the hook is not called for "cuda"
 # A frontend attribute of the module. It tells the hook what to do, and it enters the key of JAX's
 # persistent cache, which hooks do not.
 _TICKET = "hlopass_inside_xla"
+
+_DOT = "stablehlo.dot_general"
+_BOUNDARY_NOTES = re.compile(r"layout_mode|buffer_donor")
 
 Report = Callable[..., object]
 
@@ -87,12 +90,17 @@ def _fires(remarks: list[Remark]) -> bool:
 def _can_make_round_trip(module: ir.Module) -> bool:
     symbols = raw.symbols(module)
     functions = [op for op in symbols.values() if op.name == "func.func"]
+    boundary = "".join(
+        str(symbols["main"].attributes.get(key)) for key in ("arg_attrs", "res_attrs")
+    )
     return (
         sharding.Partitioning(module, symbols).total == 1
         and all(map(Effects(symbols).is_pure, functions))
         and not any(sealing.SEALED in op.attributes for op in functions)
         and not raw.walk(module.operation, {"stablehlo.custom_call"})
         and not streams.marked(module)
+        and not any("algorithm" in op.attributes for op in raw.walk(module.operation, {_DOT}))
+        and not _BOUNDARY_NOTES.search(boundary)
     )
 
 
@@ -121,6 +129,12 @@ def unregister() -> None:
             _is_registered = False
 
 
+def _features(proto: bytes) -> set[str]:
+    """The kinds of attribute that an HLO module has, which no pass here has cause to remove."""
+    found = re.sub(r"metadata=\{.*", "", compat.hlo_proto_to_text(proto))
+    return set(re.findall(r", (\w+)=", found)) - {"frontend_attributes", "sharding"}
+
+
 def _run(proto: bytes) -> bytes | None:
     found = re.search(_TICKET.encode() + rb".{2}([0-9a-f]{64})", proto, re.DOTALL)
     job = _jobs.get(found[1].decode()) if found else None
@@ -132,6 +146,8 @@ def _run(proto: bytes) -> bytes | None:
             module = ir.Module.parse(compat.hlo_proto_to_mlir(proto))
             remarks = pipeline.run(module, target)
             rewritten = compat.mlir_to_hlo_proto(module) if _fires(remarks) else None
+        if rewritten is not None and (lost := _features(proto) - _features(rewritten)):
+            raise Error(f"the round trip through StableHLO would lose {', '.join(sorted(lost))}")
     except Exception as error:  # XLA goes on with the module as it was
         message = f"it could not run inside XLA: {describe(error)}"
         remarks, rewritten = [Remark("warning", pipeline.steps[0].name, message)], None

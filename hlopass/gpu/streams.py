@@ -20,6 +20,7 @@ ANNOTATION = raw.STREAM_ANNOTATION
 MAX_STREAM = 1023
 
 GRAPH_MODE = "xla_gpu_command_buffer_scheduling_mode"
+GRAPH_SIZE = "xla_gpu_graph_min_graph_size"
 IN_FLIGHT = "xla_gpu_experimental_parallel_async_compute_limit"
 
 # XLA's own use of the annotation, on collectives.
@@ -95,10 +96,11 @@ def compiler_options(target: Target, count: int) -> Options:
     XLA's scheduler limits how many are in flight. Before JAX 0.12, a CUDA graph is also a single
     file of kernels unless it is built from the buffers that they use. That costs memory, because
     independent kernels then share none, so it is not asked for where the graph follows the streams.
+    The older scheduler may also join one region before it forks the next, so all go in a graph.
     """
     options: Options = {}
     if count and has_streams(target) and target.jax_version < (0, 12):
-        options[GRAPH_MODE] = "CONCURRENT"
+        options |= {GRAPH_MODE: "CONCURRENT", GRAPH_SIZE: 1}
     if count > _USUAL_IN_FLIGHT and has_streams(target):
         options[IN_FLIGHT] = count
-    return options
+    return dict(sorted(options.items()))

@@ -42,7 +42,7 @@ Picks = Mapping[Any, Points | Window | range]
 
 def path(value: Value, readers: Container[Op]) -> list[Op]:
     """The ops on the way to a product that nothing else needs, ending with it; or none."""
-    seen, pending, found = [], [value], {}
+    seen, pending, found = list[Op](), [value], dict[Op, None]()
     inside = {*readers}  # type: ignore[misc]
     while pending and len(seen) < _MAX_OPS:
         op = (value := pending.pop(0)).owner

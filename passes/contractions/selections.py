@@ -70,7 +70,7 @@ def _objection(ops: list[Op], share: float, picks: Picks) -> str | None:
 
 
 def _slice(op: Op) -> tuple[Picks, dict[str, Any]]:
-    value, picks = op.operands[0], {}
+    value, picks = op.operands[0], dict[int, Window | range]()
     for axis, length in enumerate(op.result.shape):
         if op.name == "stablehlo.slice":
             bounds = (op.attr(name)[axis] for name in ("start_indices", "limit_indices", "strides"))

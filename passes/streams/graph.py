@@ -9,7 +9,7 @@ from hlopass import Op, Rewriter, Value
 from hlopass.errors import Declined
 from hlopass.gpu import hardware
 
-from . import costs, marks
+from . import costs, marks, obstacles
 from .costs import Cost
 from .marks import CONTROL_FLOW
 from .waves import Kind, Node
@@ -40,14 +40,7 @@ class Graphs:
         self._gpu = hardware.gpu(rw.target.architecture)
         self._inside = marks.Inside(rw)
         self._functions: dict[Op, tuple[Kind, Cost] | Pinned] = {}
-        # Before anything is moved. Inside a full shard_map there is nothing to find out.
-        self._shards: dict[Op, int] = {}
-        self._mystery = ""
-        if any(rw.devices(op) > 1 for op in rw.ops(*costs.KERNELS)):
-            try:
-                self._shards = rw.shards()
-            except Declined as reason:
-                self._mystery = f"it may need a collective, as {reason}; in shard_map it could move"
+        self._partition = obstacles.Partition(rw, rw.ops(*costs.KERNELS))
 
     def of(self, ops: Sequence[Op]) -> tuple[list[Node], dict[Op, str]]:
         position: dict[Op | None, int] = {op: index for index, op in enumerate(ops)}
@@ -79,7 +72,7 @@ class Graphs:
     def _weigh(self, op: Op) -> tuple[Kind, Cost]:
         rw, is_kernel = self._rw, op.name in costs.KERNELS
         is_steered = any(key.startswith("_") for key in op.frontend_attributes)
-        if op.name in (*CONTROL_FLOW, *_ORDERING) or is_steered:
+        if op.name in (*CONTROL_FLOW, *_ORDERING) or is_steered or obstacles.is_loop_slice(op, rw):
             raise Pinned("")
         if op.attr("call_target_name", "").startswith(_DIRECTIVES):
             raise Pinned("")
@@ -87,11 +80,10 @@ class Graphs:
             raise Pinned("it is a collective or has side effects, and those keep their order")
         if op.name == "func.call":
             return self._weigh_function(rw.callee(op))
-        shards = self._shards.get(op, 1) if rw.devices(op) > 1 else 1
-        if not shards:
-            raise Pinned("the partitioner will add a collective to it, and those keep their order")
-        if self._mystery and rw.devices(op) > 1:
-            raise Pinned(self._mystery * is_kernel)
+        if not (shards := self._partition.shards(op)):
+            raise Pinned(obstacles.COLLECTIVE)
+        if self._partition.mystery and rw.devices(op) > 1:
+            raise Pinned(f"{self._partition.mystery}; in shard_map it could move" * is_kernel)
         try:
             cost = costs.cost(op, self._gpu, shards)
         except Declined as reason:

@@ -7,6 +7,7 @@ XLA puts only calls on streams, and only those that survive two inliners:
 """
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from jax.extend.mlir import ir
 
@@ -14,12 +15,13 @@ from hlopass import Op, Rewriter
 from hlopass.errors import Declined
 from hlopass.gpu import streams
 
-from . import marks
-from .costs import CONSTANTS
+from . import marks, obstacles
+from .costs import CONSTANTS, PRODUCTS
 from .marks import CONTROL_FLOW
 
 # These launch nothing, so alone they make no region.
 _FREE = (*CONSTANTS, "stablehlo.reshape", "sdy.sharding_constraint")
+_MIXING = (*PRODUCTS, "stablehlo.reduce")
 _IMPLICIT = ("stablehlo.broadcast_in_dim", "stablehlo.iota")
 
 
@@ -29,9 +31,12 @@ def outline_marked_work(rw: Rewriter) -> None:
 
 def outline(rw: Rewriter, groups: Sequence[Sequence[Op]]) -> list[Op]:
     """JAX 0.11 copies a call's mark to the ops that unpack its results, and then forks a stream
-    for each of those. Unpacking a tuple ourselves avoids that, unless the partitioner flattens it."""
-    is_affected = rw.target.jax_version[:2] == (0, 11) and streams.has_streams(rw.target)
-    return rw.outline(groups, "on_stream", as_tuple=is_affected and not rw.is_partitioned)
+    for each of those. Unpacking a tuple ourselves avoids that, on one device."""
+    return rw.outline(groups, "on_stream", as_tuple=_is_for_0_11(rw) and not rw.is_partitioned)
+
+
+def _is_for_0_11(rw: Rewriter) -> bool:
+    return rw.target.jax_version[:2] == (0, 11) and streams.has_streams(rw.target)
 
 
 def guard(rw: Rewriter, call: Op, stream: int, message: str) -> None:
@@ -52,6 +57,29 @@ class _Outliner:
         self.rw = rw
         self.inside = marks.Inside(rw)
         self.regions: set[Op] = set()
+        self.partition = self.look_at_shards()
+
+    def look_at_shards(self) -> obstacles.Partition:
+        rw = self.rw
+        ops = rw.ops() if rw.is_partitioned and streams.has_streams(rw.target) else []
+        return obstacles.Partition(rw, [op for op in ops if marks.stream_of(op) is not None])
+
+    def obstacle(self, root: Op) -> str | None:
+        """Why not all of it can go in a region. It is empty if that is of no consequence."""
+        rw = self.rw
+        if not rw.is_pure(root):
+            return "it has side effects or communicates"
+        pending, seen = [root], set()
+        while pending and (rw.is_partitioned or _is_for_0_11(rw)):
+            for op in pending.pop().walk():
+                if op.name not in CONTROL_FLOW and not self.partition.shards(op):
+                    return obstacles.COLLECTIVE
+                if _is_for_0_11(rw) and obstacles.is_loop_slice(op, rw):
+                    return ""
+                if op.name == "func.call" and (callee := rw.callee(op)) not in seen:
+                    seen.add(callee)
+                    pending.append(callee)
+        return None
 
     def run(self) -> None:
         """Goes down from the entry points, and stops at whatever it puts on a stream."""
@@ -98,7 +126,7 @@ class _Outliner:
         if len(streams) != 1 or None in streams or not all(map(op.is_beside, users)):
             return
         is_part = op.name in _IMPLICIT or any(map(op.has_same_origin, users))
-        if is_part and self.rw.is_pure(op) and not self.inside.streams(op):
+        if is_part and self.obstacle(op) is None and not self.inside.streams(op):
             marks.set_stream(self.rw, op, streams.pop())
 
     def settle(self, op: Op) -> list[Op]:
@@ -112,8 +140,11 @@ class _Outliner:
             self.adopt(op, stream, has_others)
         elif op.name in CONSTANTS:
             marks.set_stream(rw, op, None)
-        elif has_others or not rw.is_pure(op) or op.name == "sdy.manual_computation":
+        elif has_others or self.obstacle(op) is not None or op.name == "sdy.manual_computation":
             return self.split(op, stream)
+        elif self.partition.mystery and op.name in _MIXING and rw.devices(op) > 1:
+            message = f"{self.partition.mystery}, which on stream {stream} is not known to be safe"
+            rw.remark("warning", message, op.source)
         return []
 
     def adopt(self, call: Op, stream: int, has_others: bool) -> None:
@@ -129,10 +160,13 @@ class _Outliner:
 
     def split(self, op: Op, stream: int) -> list[Op]:
         rw = self.rw
-        reason = "it has side effects or communicates"
+        reason = self.obstacle(op)
         if op.name == "func.call":
             try:
-                return rw.inline(op)  # its ops inherit the mark
+                inlined = rw.inline(op)  # its ops inherit the mark
+                if reason == obstacles.COLLECTIVE:
+                    self.partition = self.look_at_shards()
+                return inlined
             except Declined as obstacle:
                 reason = f"not all of it can go there, and {obstacle}"
         marks.set_stream(rw, op, None)
@@ -140,12 +174,20 @@ class _Outliner:
             rw.remark("declined", "an inner hlopass.jit has assigned its own streams", op.source)
             return []
         if op.name not in CONTROL_FLOW:
-            rw.remark("warning", f"{op.name} stays off stream {stream}: {reason}", op.source)
+            why = reason or "JAX 0.11 cannot compile it in a region"
+            kind: Any = "warning" if reason else "declined"
+            rw.remark(kind, f"{op.name} stays off stream {stream}: {why}", op.source)
             return []
         for inner in (inner for block in op.blocks for inner in block[:-1]):
-            if marks.stream_of(inner) is None:
+            if _is_scalar(inner) and not marks.is_region(inner):
+                marks.set_stream(rw, inner, None)  # XLA must see a loop's counter and its test
+            elif marks.stream_of(inner) is None:
                 marks.set_stream(rw, inner, stream)
         return []
+
+
+def _is_scalar(op: Op) -> bool:
+    return all(value.is_static and not value.ndim for value in (*op.operands, *op.results))
 
 
 def _group(

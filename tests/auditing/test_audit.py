@@ -12,13 +12,15 @@ from jax.experimental import compute_on
 from jax.experimental.xla_metadata import set_xla_metadata
 
 import hlopass
-from hlopass.gpu.streams import GRAPH_MODE, IN_FLIGHT
+from hlopass.gpu.streams import GRAPH_MODE, GRAPH_SIZE, IN_FLIGHT
 from hlopass.pipeline.target import ARCHITECTURES
 from support import lowered, spec
 from support.gpu import on_h100, streams_in_thunks
 
 IS_NEW = hlopass.Target().jax_version >= (0, 12)
-NEEDED = ({} if IS_NEW else {GRAPH_MODE: "CONCURRENT"}) | {IN_FLIGHT: 6}
+NEEDED = dict(
+    sorted((({} if IS_NEW else {GRAPH_MODE: "CONCURRENT", GRAPH_SIZE: 1}) | {IN_FLIGHT: 6}).items())
+)
 XS = [spec(256, 256)] * 6
 
 audit = functools.partial(hlopass.audit, target="sm_90")
@@ -96,6 +98,33 @@ def test_a_mark_that_a_pass_drops_is_flagged():
     with warnings.catch_warnings(action="ignore"):
         report = audit(function, XS[0], pipeline="chlo-legalize-to-stablehlo,default")
     assert not report.ok and "a pass dropped the mark" in str(report)
+
+
+@pytest.mark.parametrize("pipeline", ["default", "assign-streams{streams=2}"])
+def test_scans_their_gradients_and_regions_with_several_results(pipeline):
+    def mark(number):
+        return hlopass.stream(number) if pipeline == "default" else lambda function: function
+
+    def step(states, weights):
+        pairs = enumerate(zip(states, weights, strict=True), 1)
+        return [mark(i)(lambda h, w: jnp.tanh(h @ w) @ w)(*pair) for i, pair in pairs], states
+
+    def loss(states, weights):
+        return sum((y**2).sum() for y in jax.tree.leaves(lax.scan(step, states, weights)))
+
+    def both(a, b, c, d):
+        return [
+            mark(i)(lambda x, y: (h := x @ y, h @ y))(*x) for i, x in [(1, (a, b)), (2, (c, d))]
+        ]
+
+    stacks = [spec(3, 256, 256)] * 2
+    for report in (
+        audit(jax.grad(loss, (0, 1)), XS[:2], stacks, pipeline=pipeline),
+        audit(both, *XS[:4], pipeline=pipeline),
+    ):
+        assert report.ok and report.streams == (1, 2), report
+    whole = hlopass.stream(1)(lambda x, ws: lax.scan(lambda h, w: (h @ w, h), x, ws))
+    assert audit(whole, XS[0], stacks[0]).streams == (1,)
 
 
 def test_any_function_can_be_audited():

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax.experimental.layout import Format, Layout
 from workloads import branches
 
 import hlopass
@@ -134,3 +135,20 @@ def test_streams_are_assigned_inside_xla_after_it_has_merged_products(is_sealed)
     assert ("inside XLA" in str(handle.explain())) == is_inside
     assert ("XLA will merge it" in str(handle.explain())) != is_inside
     assert handle.seen == handle.changed == 2
+
+
+@pytest.mark.parametrize("feature", ["algorithm=dot_f32_f32_f32", "{0,1}", "input_output_alias"])
+def test_what_the_round_trip_would_lose_is_kept(feature):
+    x = on_h100(64, 64)
+    precision = "F32_F32_F32" if "algorithm" in feature else None
+    options = {
+        "{0,1}": {"in_shardings": Format(Layout((1, 0)), x.sharding)},
+        "input_output_alias": {"donate_argnums": 0},
+    }
+
+    def program(a, b, c, d):
+        return (jnp.dot(a, b, precision=precision) + jnp.dot(c, d, precision=precision)).ravel()
+
+    with hlopass.install("assign-streams{streams=2}"):
+        lowered = jax.jit(program, **options.get(feature, {})).lower(x, x, x, x)
+        assert feature in lowered.compile().as_text() and streams_in_thunks(lowered) == [1, 2]

@@ -129,8 +129,8 @@ def test_branches_are_balanced_over_fewer_streams():
 @pytest.mark.usefixtures("no_cubins")
 def test_after_outline_gemms():
     report = hlopass.audit(TOWERS, *SHAPES, pipeline=f"outline-gemms,{FOUR}", target="sm_90")
-    assert report.ok and report.graph_width in (3, None) and not report.notes, report
-    assert [len(region.kernels) for region in report.regions] == [2] * 3
+    assert report.ok and not report.notes, report
+    assert [(len(x.kernels), len(x.overlaps)) for x in report.regions] == [(2, 2)] * 3
 
 
 def two(n):

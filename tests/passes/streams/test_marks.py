@@ -12,7 +12,7 @@ from jax.sharding import PartitionSpec as P
 
 import hlopass
 from support import assert_close, lowered, mesh, normal
-from support.gpu import on_h100, streams_in_thunks
+from support.gpu import h100s, on_h100, streams_in_thunks
 
 pytestmark = pytest.mark.filterwarnings("ignore::hlopass.OptionsWarning")
 
@@ -164,6 +164,17 @@ def test_inside_shard_map():
     f = jax.shard_map(per_shard, mesh=mesh(), in_specs=P("i"), out_specs=P())
     assert len(hlopass.explain(f, X, pipeline="assign-streams").fired) == 1
     assert_close(hlopass.jit(f, pipeline="assign-streams")(X), f(X))
+
+
+def test_a_sharded_contraction_stays_on_the_main_stream():
+    def on(*axes):
+        return jax.ShapeDtypeStruct(
+            (8, 8), "float32", sharding=jax.NamedSharding(h100s(2), P(*axes))
+        )
+
+    program = hlopass.jit(hlopass.stream(1)(jax.jit(lambda a, b: jnp.sin(a) @ b)))
+    with pytest.warns(hlopass.PassWarning, match="dot_general stays off stream 1: the partitioner"):
+        assert streams_in_thunks(program.lower(on(None, "gpu"), on("gpu"))) == [1]
 
 
 def scoped(x):

@@ -1,0 +1,30 @@
+"""What keeps an op that has no effects out of a region."""
+
+from hlopass import Op, Rewriter
+from hlopass.errors import Declined
+
+COLLECTIVE = "the partitioner will add a collective to it, and those keep their order"
+
+_SLICES = ("stablehlo.dynamic_slice", "stablehlo.dynamic_update_slice")
+
+
+def is_loop_slice(op: Op, rw: Rewriter) -> bool:
+    """XLA forks a stream of its own to copy these, and JAX 0.11 cannot do so inside a region."""
+    return op.name in _SLICES and rw.may_be_nested(op)
+
+
+class Partition:
+    """What the partitioner will do with each op of the module as it stands."""
+
+    def __init__(self, rw: Rewriter, ops: list[Op]) -> None:
+        """Inside a full `shard_map` there is nothing to find out, so it looks only if `ops` need."""
+        self._rw, self._shards, self.mystery = rw, dict[Op, int](), ""
+        if any(rw.devices(op) > 1 for op in ops):
+            try:
+                self._shards = rw.shards()
+            except Declined as reason:
+                self.mystery = f"it may need a collective, as {reason}"
+
+    def shards(self, op: Op) -> int:
+        """0 if it will need a collective."""
+        return self._shards.get(op, 1) if self._rw.devices(op) > 1 else 1
