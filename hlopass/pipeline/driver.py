@@ -104,6 +104,8 @@ class _Driver:
         return self.relevant[op]
 
     def is_open(self, rule: Rule, op: Op) -> bool:
+        if rule.once and rule.name in self.lineage.get(op, ()):
+            return False
         earlier = self.refusals.get((op, rule))
         return earlier is None or self.rw._handles.is_stale(earlier.reads, earlier.time)
 

@@ -82,7 +82,8 @@ class Pass:
 
     def run(self, rw: Rewriter) -> None:
         enabled = self.enabled_rules
-        for rules in [[rule] for rule in enabled] if self.takes_turns and enabled else [enabled]:
+        in_turns = self.takes_turns and enabled and rw.ops(*driver.roots(enabled))
+        for rules in [[rule] for rule in enabled] if in_turns else [enabled]:
             driver.apply(rules, rw)
 
 

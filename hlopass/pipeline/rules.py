@@ -24,6 +24,7 @@ class Rule:
     roots: tuple[str, ...]
     numerics: str
     only: Callable[[Op], object] | None = None
+    once: bool = False
 
     def is_for(self, op: Op) -> bool:
         try:
@@ -51,7 +52,10 @@ class Candidate:
 
 
 def rule(
-    *roots: str, numerics: str = levels.DEFAULT, only: Callable[[Op], object] | None = None
+    *roots: str,
+    numerics: str = levels.DEFAULT,
+    only: Callable[[Op], object] | None = None,
+    once: bool = False,
 ) -> Callable[[RuleFunction], Rule]:
     """Makes a rule for ops with one of these names. `numerics` is the level that it needs.
 
@@ -59,12 +63,12 @@ def rule(
     docstring, by convention `before -> after`, is what `explain` shows when it fires.
     To replace later ops of the block too, it returns a dict from old values to new ones.
     `only(op)` tells the kind of op that the rule is about, from its types and attributes alone.
-    `explain` is silent on the others.
+    `explain` is silent on the others. With `once`, the rule leaves alone what it has made.
     """
     if not roots or not all(isinstance(root, str) for root in roots):
         raise Error('a rule names the ops that it applies to, as in @rule("stablehlo.add")')
     levels.check(numerics)
-    return lambda function: Rule(function, roots, numerics, only)
+    return lambda function: Rule(function, roots, numerics, only, once)
 
 
 def name_of(function: object) -> str:

@@ -15,7 +15,7 @@ from .selections import is_sum
 REDUCE, MULTIPLY = "stablehlo.reduce", "stablehlo.multiply"
 MAX_FACTORS = 10
 
-# In units of one element stored or loaded: a multiply-add in the matrix library, and an op in a loop.
+# In elements stored or loaded: a multiply-add in the matrix library, and an op in a loop.
 IN_LIBRARY, IN_LOOP = 1 / 24, 1 / 4
 
 

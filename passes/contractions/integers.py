@@ -1,5 +1,6 @@
 """Integer products whose result is too narrow for XLA:CPU's matrix libraries."""
 
+import math
 from typing import Any
 
 import jax
@@ -12,6 +13,8 @@ from hlopass.ir import costs
 from .einsums import DOT
 
 _MIN_FLOPS = 1 << 18
+# A matrix times a vector ran at 0.2x, and a batch of 8 x 8 matrices at 0.45x.
+_MIN_SIDE = 16
 
 
 def _is_narrow(op: Op) -> bool:
@@ -34,11 +37,20 @@ def widen_integer_product(op: Op, rw: Rewriter) -> Value:
 def _objection(op: Op, platform: str | None) -> str | None:
     if platform != "cpu":
         return "it is known to pay only on CPU"
-    return f"it pays only from {_MIN_FLOPS} operations" if costs.flops(op) < _MIN_FLOPS else None
+    numbers = op.attr("dot_dimension_numbers")
+    batch, terms = (
+        math.prod(op.operands[0].shape[axis] for axis in axes)
+        for axes in (numbers.lhs_batching_dimensions, numbers.lhs_contracting_dimensions)
+    )
+    if costs.flops(op) < _MIN_FLOPS:
+        return f"it pays only from {_MIN_FLOPS} operations"
+    if min(value.size // (batch * terms) for value in op.operands) < _MIN_SIDE:
+        return "XLA's own loop is faster for a vector or a thin matrix"
+    return None
 
 
 def _widened(a: jax.Array, b: jax.Array, axes: Any, dtype: np.dtype) -> jax.Array:
-    """The low bits of a sum of products depend only on the operands' low bits, whatever the signs."""
+    """The low bits of a sum of products depend only on the low bits of the operands."""
     is_byte = dtype.itemsize == 1 or a.dtype == b.dtype == np.int8
     operands = (x.astype(np.int8 if is_byte else np.int32) for x in (a, b))
     return lax.dot_general(*operands, axes, preferred_element_type=np.int32).astype(dtype)

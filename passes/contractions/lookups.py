@@ -14,7 +14,7 @@ from .einsums import DOT, Labelled, Labels
 
 # A row must be taken this often on average, and have this many terms, for the work that is saved
 # to outweigh a gather of the results.
-_MIN_REPEATS, _MIN_TERMS, _MIN_FLOPS = 2, 16, 1 << 20
+_MIN_REPEATS, _MIN_TERMS, _MIN_FLOPS = 2, 32, 1 << 20
 
 
 def _lookup(value: Value) -> tuple[Op, Value | None] | None:

@@ -56,13 +56,17 @@ def _has_a_group(op: Op) -> bool:
     return False
 
 
-@rule(DOT, REDUCE, numerics="exact", only=_has_a_group)
+@rule(DOT, REDUCE, numerics="exact", only=_has_a_group, once=True)
 def reorder_products(op: Op, rw: Rewriter) -> Value:
     """(a @ b) @ v -> a @ (b @ v), and diag(d) @ a -> d[:, None] * a"""
     dtype = op.result.dtype
     with rw.screening():
         operands = op.operands if op.name == DOT else op.operands[:1]
-        if not groups.joins(op) or not all(x.size and x.dtype == dtype != bool for x in operands):
+        if (
+            not groups.joins(op)
+            or dtype.kind == "b"
+            or not all(x.size and x.dtype == dtype for x in operands)
+        ):
             rw.decline("it is not a sum of products in one dtype")
         if _is_inside_a_group(op):
             rw.decline("it is part of a larger group of products")
@@ -73,7 +77,7 @@ def reorder_products(op: Op, rw: Rewriter) -> Value:
             rw.decline("its products are in the cheapest order already")
     rw.weigh(_objection, plan)
     rw.require_unsharded(op)
-    saving = f"another order of its {len(plan.group.factors)} factors takes an estimated 1/{plan.gain:.0f} of the time"
+    saving = f"another order of its factors takes an estimated 1/{plan.gain:.0f} of the time"
     if dtype.kind not in "iu":  # integers that wrap around still form a ring
         rw.require_numerics("fast", saving)
     rw.note(saving)

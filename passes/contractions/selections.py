@@ -18,8 +18,8 @@ from .picking import POINTS, Picker, Picks, Points, Window
 
 _SELECTIONS = ("stablehlo.slice", "stablehlo.dynamic_slice", "stablehlo.gather")
 # What may be used of a product: of rows or columns, and of single entries, which cost a load for
-# each term where the matrix library shares its loads.
-_MAX_SHARE, _MAX_SHARE_OF_ENTRIES = 1 / 2, 1 / 64
+# each term where the matrix library shares its loads: 1/1000 ran at 5x, and 1/64 at 0.3-0.9x.
+_MAX_SHARE, _MAX_SHARE_OF_ENTRIES = 1 / 2, 1 / 256
 _MIN_FLOPS = 1 << 16
 # The same for the entries of a stored array that a mask lets into a sum.
 _MAX_MASKED_SHARE, _MIN_MASKED_SIZE = 1 / 16, 1 << 12

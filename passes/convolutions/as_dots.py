@@ -31,6 +31,8 @@ def pointwise_as_dot(op: Op, rw: Rewriter) -> Value:
 
 
 def _objection_to_pointwise(found: Convolution) -> str | None:
+    if any(axis.spread > 1 and axis.taps == 1 for axis in found.axes):
+        return "its input would have to be stored with zeros between, which ran at 0.7x"
     return convolution.too_small(found)
 
 

@@ -1,7 +1,7 @@
 """Convolutions that mix no channels, and their kernels' gradients, as products of shifted slices.
 
-XLA gives a depthwise kernel a full matrix of channels, mostly zeros, and a single channel leaves its
-matrix library with nothing to vectorize over.
+XLA takes a depthwise convolution one channel at a time, and a single channel leaves its matrix
+library with nothing to vectorize over.
 """
 
 import dataclasses
@@ -24,33 +24,41 @@ Hint = Callable[[jax.Array], jax.Array]
 
 # More taps than this go through a loop, some at a time.
 _MAX_UNROLLED = 32
+# With more than this, the loop's running sum would have twice XLA's error unless it is widened.
+_MAX_NARROW_TAPS = 256
 # Fewer channels than this do not fill a vector, so they are merged with the last spatial axis.
 _FEW_CHANNELS = 16
-# With more features to a group, the matrix library wins.
-_MAX_FAN_OUT = 4
+# One channel into 8 ran at 5x, and into 32 at 0.5x. The same goes for few channels into one.
+_MAX_FAN = 8
+# More sums than this go through a loop, which copies each slice: 4-5x in 2-D, and 0.4x in 1-D.
 _MAX_SUMS = 64
 
 
-def _has_one_input(op: Op) -> bool:
+def _is_thin(op: Op) -> bool:
+    """Whether a group has one channel going in, or one coming out."""
     found = convolution.read(op)
-    return found.fan_in == 1 and found.batch_groups == 1
+    is_into_one = found.features == found.groups and found.taps > 1
+    return found.batch_groups == 1 and (found.fan_in == 1 or is_into_one)
 
 
-@rule(CONVOLUTION, numerics="exact", only=_has_one_input)
+@rule(CONVOLUTION, numerics="exact", only=_is_thin)
 def shift_and_add(op: Op, rw: Rewriter) -> Value:
     """depthwise_conv(x, k) -> x[0:] * k[0] + x[1:] * k[1] + ..."""
     found = convolution.match(op, rw)
     rw.weigh(_objection_to_adding, found)
     _require_numerics(found, rw)
     rw.note(f"adds {found.taps} shifted products for each of {found.features} channels")
-    return rw.emit(_added, *op.operands, found=found, boundary=hints.boundary(rw.target))
+    is_long = found.wide == np.float32 and found.taps * found.fan_in > _MAX_NARROW_TAPS
+    carried = np.dtype(np.float64) if is_long else found.wide
+    boundary = hints.boundary(rw.target)
+    return rw.emit(_added, *op.operands, found=found, boundary=boundary, carried=carried)
 
 
 def _objection_to_adding(found: Convolution) -> str | None:
-    if found.features > _MAX_FAN_OUT * found.groups and found.groups == 1:
-        return f"one channel into {found.features} suits the matrix library"
-    if found.taps > found.batch * found.positions:
-        return "it has more taps than results"
+    if (fan := found.fan_in * found.features // found.groups) > _MAX_FAN:
+        return f"with {fan} channels to a group, it suits the matrix library"
+    if found.taps > found.batch * found.positions <= _MAX_SUMS:
+        return "it has many taps, and too few results to fill a loop"
     return convolution.too_small(found)
 
 
@@ -59,29 +67,33 @@ def _require_numerics(found: Convolution, rw: Rewriter) -> None:
         rw.require_numerics("rounding", "it reorders the terms of each sum")
 
 
-def _added(x: jax.Array, kernel: jax.Array, found: Convolution, boundary: Hint) -> jax.Array:
+def _added(x: jax.Array, kernel: jax.Array, found: Convolution, boundary: Hint, carried: np.dtype) -> jax.Array:
     """The channels stay where the input has them, first or last."""
     x, kernel = (array.astype(found.wide) for array in found.arranged(hints.stored(x), kernel))
-    axes, rank = list(found.axes), len(found.axes)
-    x = jnp.repeat(x[..., 0], found.features // found.groups, -1)
-    kernel = kernel.reshape(*kernel.shape[:rank], found.features)
+    # The channels that are summed are one more axis, with a single result.
+    axes = [Axis(found.fan_in, found.fan_in, 1, 1, 1, 1, 0), *found.axes]
+    rank = len(axes)
+    x = jnp.repeat(jnp.moveaxis(x, -1, 1), found.features // found.groups, -1)
+    kernel = jnp.moveaxis(kernel, rank - 1, 0).reshape(*(axis.taps for axis in axes), -1)
     is_last = found.input_order[-1] > max(found.input_order[1:-1], default=0)
     if not is_last or found.features == 1:
         weights = kernel.reshape(*kernel.shape[:rank], 1, -1, *[1] * rank)
-        y = _sum_of_taps(boundary(padded(jnp.moveaxis(x, -1, 1), axes, 2)), weights, axes, 2)
+        x = boundary(padded(jnp.moveaxis(x, -1, 1), axes, 2))
+        y = _sum_of_taps(x, weights, axes, 2, carried)
         return found.restored(jnp.moveaxis(hints.stored(y), 1, -1))
 
-    if rank and found.features < _FEW_CHANNELS and axes[-1].stride == axes[-1].spread == 1:
+    if found.axes and found.features < _FEW_CHANNELS and axes[-1].stride == axes[-1].spread == 1:
         last, count = axes[-1], found.features
         axes[-1] = Axis(
             last.length * count, last.taps, last.results * count, 1, last.dilation * count, 1,
             last.low * count,
         )  # fmt: skip
         x, kernel = x.reshape(*x.shape[:-2], -1), boundary(jnp.tile(kernel, last.results))
-    return found.restored(hints.stored(_sum_of_taps(boundary(padded(x, axes)), kernel, axes, 1)))
+    y = _sum_of_taps(boundary(padded(x, axes)), kernel, axes, 1, carried)
+    return found.restored(hints.stored(y))
 
 
-def _sum_of_taps(x: jax.Array, weights: jax.Array, axes: Sequence[Axis], first: int) -> jax.Array:
+def _sum_of_taps(x: jax.Array, weights: jax.Array, axes: Sequence[Axis], first: int, carried: np.dtype) -> jax.Array:
     """`weights` is indexed by the tap, and the rest of it broadcasts against a window."""
     rank, counts = len(axes), _chunk([axis.taps for axis in axes])
     part = [dataclasses.replace(axis, taps=n) for axis, n in zip(axes, counts, strict=True)]
@@ -114,14 +126,14 @@ def _sum_of_taps(x: jax.Array, weights: jax.Array, axes: Sequence[Axis], first: 
             ]
             trips = [1 if i == index else trip for i, trip in enumerate(whole)]
             loops.append((trips, short, [(axis.taps - rest) * (i == index) for i in range(rank)]))
-    total = jnp.zeros_like(jax.eval_shape(lambda: at([np.int32(0)] * rank, part)))
+    total = jnp.zeros_like(jax.eval_shape(lambda: at([np.int32(0)] * rank, part)), carried)
     for trips, taken, offsets in loops:
         starts = np.indices(trips, np.int32).reshape(rank, -1).T * counts + offsets
         step = functools.partial(
             lambda total, row, taken: (total + at(row, taken), None), taken=taken
         )
         total = lax.scan(step, total, starts.astype(np.int32))[0]
-    return total
+    return total.astype(x.dtype)
 
 
 def _chunk(taps: Sequence[int]) -> list[int]:
@@ -157,7 +169,9 @@ def shift_and_sum(op: Op, rw: Rewriter) -> Value:
 
 
 def _objection_to_summing(found: Convolution) -> str | None:
-    if found.features > _MAX_FAN_OUT * found.groups and found.groups == 1:
+    if found.positions > _MAX_SUMS and len(found.axes) == 1 == found.groups:
+        return f"{found.positions} sums along one axis suit the matrix library"
+    if found.features > found.groups == 1:
         return f"one channel into {found.features} suits the matrix library"
     return convolution.too_small(found)
 
@@ -169,6 +183,7 @@ def _summed(x: jax.Array, gradient: jax.Array, found: Convolution, boundary: Hin
     x = jnp.repeat(jnp.moveaxis(x[0], -1, 0), found.features // found.groups, -1)
     gradient = jnp.moveaxis(gradient.reshape(*gradient.shape[: rank + 1], -1), rank, 0)
     is_last = found.input_order[0] > max(found.input_order[1:-1], default=0)
+    is_last &= found.features >= _FEW_CHANNELS
     first = 1 if is_last else 2
     if not is_last:
         x, gradient = jnp.moveaxis(x, -1, 1), jnp.moveaxis(gradient, -1, 1)

@@ -13,10 +13,11 @@ from hlopass.ir import evaluating, kinds, producers
 
 from .. import hints
 from . import sorting
-from .sorting import SORT
+from .sorting import SORT, Sort
 
-# The share of each row that is taken, and the least that is sorted.
-MAX_SHARE = 0.5
+# Taking a twentieth of each row ran at 4-7x, a quarter at 1.1-2.6x and half at 0.85x. XLA is far
+# quicker with integers that carry nothing: an eighth of those ran at 0.14x.
+MAX_SHARE, MAX_SHARE_OF_BARE_INTEGERS = 1 / 4, 1 / 256
 MIN_SIZE = 1024
 
 _MAX_STEPS = 16
@@ -36,7 +37,7 @@ def sort_only_ends(op: Op, rw: Rewriter) -> Sequence[Value]:
     head, tail = ends_of(places)
     if not 0 < head + tail < sort.length:
         rw.decline("all of its result is used")
-    rw.weigh(objection, sort.key, head + tail, sort.length)
+    rw.weigh(objection, sort, head + tail)
     rw.note(f"selects the {head + tail} of {sort.length} that are used, and sorts no others")
     return rw.emit(
         _selected,
@@ -57,11 +58,12 @@ def ends_of(places: np.ndarray) -> tuple[int, int]:
     return int(bounds[widest]) + 1, len(places) - int(bounds[widest + 1])
 
 
-def objection(key: Value, taken: int, length: int) -> str | None:
-    if key.size < MIN_SIZE:
-        return f"selecting pays only from {MIN_SIZE} elements"
-    if taken > MAX_SHARE * length:
-        return f"it needs {taken} of {length} in order, which is too many for top_k to pay"
+def objection(sort: Sort, taken: int) -> str | None:
+    if sort.key.size < MIN_SIZE:
+        return f"it pays only from {MIN_SIZE} elements"
+    is_bare = len(sort.op.operands) == 1 and sort.key.dtype.kind in "biu"
+    if taken > (MAX_SHARE_OF_BARE_INTEGERS if is_bare else MAX_SHARE) * sort.length:
+        return f"it needs {taken} of {sort.length} in order, which is too many for top_k to pay"
     return None
 
 

@@ -41,10 +41,7 @@ def _inversion(sort: Sort) -> _Inversion:
         if len(varying) != 1:
             break
         steps.append((op, value := varying[0]))
-    if op is None or op.name != SORT:
-        raise Declined("its keys are not an argsort")
-    earlier = sorting.read(op)
-    if earlier.axis != sort.axis or not earlier.counts(op.results.index(value)):
+    if not _is_permutation(value, sort.axis):
         raise Declined("its keys are not an argsort along the same axis")
 
     keys: Any = np.arange(sort.length).astype(value.dtype)
@@ -56,6 +53,16 @@ def _inversion(sort: Sort) -> _Inversion:
     if gaps - {-1 if sort.is_descending else 1}:
         raise Declined("its keys are an argsort, but not in the order of the sort")
     return _Inversion(sort, value, (int(keys[0]), -1 if sort.is_descending else 1))
+
+
+def _is_permutation(value: Value, axis: int) -> bool:
+    """Of 0, 1, 2... along the axis. A descending argsort has a reversal on either side."""
+    while (op := value.owner) is not None:
+        is_sorted = op.name == SORT and op.attr("dimension", -1) % value.ndim == axis
+        if not is_sorted and op.name != "stablehlo.reverse":
+            return sorting.counts(value, axis)
+        value = op.operands[op.results.index(value)]
+    return False
 
 
 def _match(op: Op, rw: Rewriter) -> _Inversion:
@@ -80,22 +87,21 @@ def _inverses(inversion: _Inversion) -> Iterator[Value]:
     """What the permutation was itself sorted from, or an earlier sort of the same."""
     permutation, op = inversion.permutation, inversion.sort.op
     assert permutation.owner is not None
-    for other in (permutation.owner, *_sorts_after(permutation)):
+    for other in [permutation.owner] * (permutation.owner.name == SORT) + _sorts_after(permutation):
         try:
             found = _inversion(sorting.read(other))
         except Declined:
             continue
         if other is permutation.owner:
-            yield found.permutation
+            yield from [found.permutation] * found.sort.counts(other.results.index(permutation))
         elif other.precedes(op) and found.permutation is permutation:
             yield from (x for index, x in enumerate(other.results) if found.sort.counts(index))
 
 
-def _sorts_after(value: Value) -> Iterator[Op]:
-    for user in value.users:
-        yield from (
-            _sorts_after(user.result) if user.name in _AFFINE else [user] * (user.name == SORT)
-        )
+def _sorts_after(value: Value) -> list[Op]:
+    shifted = (user.result for user in value.users if user.name in _AFFINE)
+    own = [user for user in value.users if user.name == SORT]
+    return own + [sort for result in shifted for sort in _sorts_after(result)]
 
 
 @rule(SORT, numerics="exact")
@@ -107,7 +113,7 @@ def rank_only_ends(op: Op, rw: Rewriter) -> Sequence[Value]:
         if not inversion.carries_only_ranks:
             rw.decline("it sorts more than ranks")
         head, tail = masks.ranks_that_matter(op.results[1:], sort.length)
-    rw.weigh(ends.objection, sort.key, head + tail, sort.length)
+    rw.weigh(ends.objection, sort, head + tail)
     rw.note(f"ranks the {head + tail} of {sort.length} that a mask lets through, and no others")
     ranks = rw.emit(_ranks_of_ends, inversion.permutation, axis=sort.axis, head=head, tail=tail)
     return _results(inversion, ranks, rw)
@@ -129,7 +135,7 @@ def _ranks_of_ends(permutation: jax.Array, axis: int, head: int, tail: int) -> j
 def invert_by_scatter(op: Op, rw: Rewriter) -> Sequence[Value]:
     """argsort(p) -> zeros.at[p].set(arange(n)), for a permutation p"""
     inversion = _match(op, rw)
-    rw.weigh(ends.objection, inversion.sort.key, 0, inversion.sort.length)
+    rw.weigh(ends.objection, inversion.sort, 0)
     rw.note("puts each element in its place, since the keys are a permutation")
     permutation, axis = inversion.permutation, inversion.sort.axis
     moved = [rw.emit(_permuted, permutation, x, axis=axis) for x in op.operands[1:]]

@@ -31,10 +31,14 @@ class Sort:
 
     def counts(self, index: int) -> bool:
         """Whether an operand is 0, 1, 2... along the axis, so that its result is an argsort."""
-        found = evaluating.known(self.op.operands[index])
-        if found is None or found.dtype == bool:
-            return False
-        return bool((np.moveaxis(found, self.axis, -1) == np.arange(self.length)).all())
+        return counts(self.op.operands[index], self.axis)
+
+
+def counts(value: Value, axis: int) -> bool:
+    found = evaluating.known(value)
+    if found is None or found.dtype == bool:
+        return False
+    return bool((np.moveaxis(found, axis, -1) == np.arange(value.shape[axis])).all())
 
 
 def read(op: Op) -> Sort:

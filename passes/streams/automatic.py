@@ -84,6 +84,12 @@ class _Spreader:
         groups: list[list[Op]] = [[] for _ in plans]
         for op, number in region_of.items():
             groups[number].append(op)
+        plans = [
+            plan
+            for plan, group in zip(plans, groups, strict=True)
+            if not regions.reads_nothing(group)
+        ]
+        groups = [group for group in groups if not regions.reads_nothing(group)]
         for call, group, (stream, why) in zip(
             regions.outline(rw, groups), groups, plans, strict=True
         ):

@@ -17,7 +17,7 @@ class Partition:
     """What the partitioner will do with each op of the module as it stands."""
 
     def __init__(self, rw: Rewriter, ops: list[Op]) -> None:
-        """Inside a full `shard_map` there is nothing to find out, so it looks only if `ops` need."""
+        """Inside a full `shard_map` there is nothing to find out, so `ops` may spare the look."""
         self._rw, self._shards, self.mystery = rw, dict[Op, int](), ""
         if any(rw.devices(op) > 1 for op in ops):
             try:

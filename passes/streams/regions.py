@@ -35,6 +35,13 @@ def outline(rw: Rewriter, groups: Sequence[Sequence[Op]]) -> list[Op]:
     return rw.outline(groups, "on_stream", as_tuple=_is_for_0_11(rw) and not rw.is_partitioned)
 
 
+def reads_nothing(group: Sequence[Op]) -> bool:
+    """Whether its call would have no operands."""
+    inside = set(group)
+    read = (value for op in group for value in (*op.operands, *op.captures))
+    return all(value.owner in inside or value.constant is not None for value in read)
+
+
 def _is_for_0_11(rw: Rewriter) -> bool:
     return rw.target.jax_version[:2] == (0, 11) and streams.has_streams(rw.target)
 
@@ -110,6 +117,12 @@ class _Outliner:
         for op in reversed(ops):
             self.attach(op)
         groups = _group(ops, self.regions, rw.is_pure)
+        for key in [key for key, group in groups.items() if reads_nothing(group)]:
+            if work := [op for op in groups.pop(key) if op.name not in (*_FREE, *_IMPLICIT)]:
+                message = (
+                    f"work stays off stream {key[0]}: it reads no array, and XLA can abort on that"
+                )
+                rw.remark("warning", message, work[-1].source)
         for ((stream, _), group), call in zip(
             groups.items(), outline(rw, list(groups.values())), strict=True
         ):

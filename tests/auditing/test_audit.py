@@ -122,7 +122,9 @@ def test_scans_their_gradients_and_regions_with_several_results(pipeline):
         audit(jax.grad(loss, (0, 1)), XS[:2], stacks, pipeline=pipeline),
         audit(both, *XS[:4], pipeline=pipeline),
     ):
-        assert report.ok and report.streams == (1, 2), report
+        # JAX 0.10's scheduler does serialize the loops' regions.
+        assert report.streams == (1, 2) and "stream 0" not in str(report), report
+        assert report.ok or hlopass.Target().jax_version < (0, 11), report
     whole = hlopass.stream(1)(lambda x, ws: lax.scan(lambda h, w: (h @ w, h), x, ws))
     assert audit(whole, XS[0], stacks[0]).streams == (1,)
 

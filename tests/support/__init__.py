@@ -22,6 +22,11 @@ def normal(*shape, dtype="float32", seed=0):
     return np.random.default_rng(seed).standard_normal(shape).astype(jnp.dtype(dtype))
 
 
+def whole(*shape, dtype="float32", seed=0, below=4):
+    """Whole numbers of either sign, whose sums and products do not round."""
+    return np.random.default_rng(seed).integers(1 - below, below, shape).astype(jnp.dtype(dtype))
+
+
 def mesh(axis_type=AxisType.Auto):
     return jax.make_mesh((4,), ("i",), axis_types=(axis_type,))
 

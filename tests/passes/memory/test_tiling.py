@@ -10,7 +10,7 @@ from workloads import memory
 import hlopass
 from hlopass.passes.memory import sizes
 from support import assert_close, normal
-from support.reductions import assert_as_accurate, assert_same_bits, distances
+from support.rules import assert_as_accurate, assert_same_bits, distances
 
 LIMIT = 200_000
 X, Y = normal(509, 4), normal(401, 4, seed=1)  # their product takes four times the limit

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from support import normal
-from support.reductions import assert_same_bits, rewritten, run_both
+from support.rules import assert_same_bits, rewritten, run_both
 
 RULE = "stage-argmax"
 

@@ -8,7 +8,7 @@ from jax import lax
 
 import hlopass
 from support import assert_close, normal, spec
-from support.reductions import FORCED, distances, rewritten, run_both
+from support.rules import FORCED, distances, rewritten, run_both
 
 
 def test_the_gradient_of_a_min_finds_the_minimum():

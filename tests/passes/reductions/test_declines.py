@@ -10,7 +10,7 @@ from jax.sharding import PartitionSpec as P
 
 import hlopass
 from support import mesh, spec
-from support.reductions import FORCED, alone, distances, fired
+from support.rules import FORCED, alone, distances, fired
 
 MANY = 1 << 20
 

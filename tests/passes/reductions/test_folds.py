@@ -9,7 +9,7 @@ from jax.sharding import PartitionSpec as P
 
 import hlopass
 from support import assert_close, mesh, normal, spec
-from support.reductions import assert_as_accurate, run_both
+from support.rules import assert_as_accurate, run_both
 
 FOLD, UNROLL = "fold", "unroll-short-axis"
 

@@ -7,7 +7,7 @@ import pytest
 from jax import lax
 
 from support import assert_close, normal
-from support.reductions import assert_as_accurate, assert_same_bits, run_both
+from support.rules import assert_as_accurate, assert_same_bits, run_both
 
 RULE = "scan-in-order"
 SITES = [((301,), 0), ((11, 40), 1), ((40, 11), 0), ((5, 33, 3), 1), ((1, 20, 1), 1)]

@@ -7,7 +7,7 @@ import pytest
 
 import hlopass
 from support import assert_close, normal, spec
-from support.reductions import assert_same_bits, run_both
+from support.rules import assert_same_bits, run_both
 
 X, Y = normal(30, 277), normal(30, 277, seed=1)
 

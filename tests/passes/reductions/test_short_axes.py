@@ -8,7 +8,7 @@ from jax import lax
 
 import hlopass
 from support import assert_close, normal
-from support.reductions import FORCED, assert_same_bits, distances, fired, run_both
+from support.rules import FORCED, assert_same_bits, distances, fired, run_both
 
 KEEPING = "split-short-axis", "hoist-short-axis"
 

@@ -8,7 +8,7 @@ from jax import lax
 
 from hlopass.passes.reductions import separable, xla_cpu
 from support import normal
-from support.reductions import assert_as_accurate, assert_same_bits, run_both
+from support.rules import assert_as_accurate, assert_same_bits, run_both
 
 # The arguments of `reduce_window` from `window_dimensions` on.
 WINDOWS = {

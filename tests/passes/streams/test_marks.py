@@ -177,6 +177,12 @@ def test_a_sharded_contraction_stays_on_the_main_stream():
         assert streams_in_thunks(program.lower(on(None, "gpu"), on("gpu"))) == [1]
 
 
+def test_work_that_reads_nothing_makes_no_region():
+    program = hlopass.jit(lambda x: hlopass.stream(1)(lambda: jnp.sin(jnp.arange(8.0)))() + x)
+    with pytest.warns(hlopass.PassWarning, match="it reads no array"):
+        assert not streams_in_thunks(program.lower(on_h100(8)))
+
+
 def scoped(x):
     ends = []
     for name in ("left", "right"):

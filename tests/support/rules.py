@@ -1,18 +1,31 @@
-"""Running one rule of `restructure-reductions` at a time."""
+"""Running one built-in rule at a time."""
+
+import dataclasses
 
 import jax
 import numpy as np
 
 import hlopass
-from hlopass.passes.reductions import RestructureReductions
+from hlopass.pipeline import building
 
 FORCED = "restructure-reductions{force=true}"
 
 
 def alone(*names):
-    """The pass with only these rules, applied wherever they are legal."""
-    others = [rule.name for rule in RestructureReductions.rules if rule.name not in names]
-    return RestructureReductions(force=True, disable=",".join(others))
+    """The pass that has these rules, with no others, applied wherever they are legal."""
+    for step in building.build("default"):
+        own = {rule.name for rule in step.options.rules}
+        if own >= {*names}:
+            return type(step.options)(force=True, disable=",".join(sorted(own - {*names})))
+    raise LookupError(names)
+
+
+def reasons(rule, function, *args, force=False, **options):
+    """Why a rule does not fire."""
+    pipeline = dataclasses.replace(alone(rule), force=force)
+    report = hlopass.explain(function, *args, pipeline=pipeline, **options)
+    assert not report.fired, report
+    return str(report)
 
 
 def rewritten(rule, function, *args, **options):
