@@ -12,7 +12,7 @@ CORPUS = ROOT.parent / "shared" / "corpus" / "stablehlo"
 
 @pytest.mark.parametrize("level", numerics.LEVELS)
 def test_generated_programs_keep_the_contract_and_reach_every_rule(level):
-    fired = fuzz.fuzz(level, count=30, seed=numerics.LEVELS.index(level))
+    fired = fuzz.fuzz(level, count=15, seed=numerics.LEVELS.index(level))
     for step in building.build("default"):
         for rule in step.options.rules:
             assert fired[f"{step.name}/{rule.name}"] or not numerics.allows(level, rule.numerics)

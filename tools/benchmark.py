@@ -21,7 +21,7 @@ import jax.numpy as jnp
 import memory_benchmark
 import numpy as np
 from jax.extend.mlir import ir
-from workloads import applications, layers, libraries, reductions, rivals
+from workloads import algebra, applications, layers, libraries, reductions, rivals
 from workloads.suite import Suite, Workload
 
 import hlopass
@@ -31,6 +31,7 @@ from hlopass.pipeline.runner import Pipeline
 SUITES = {
     "reductions": reductions.SUITE,
     "libraries": libraries.SUITE,
+    "algebra": algebra.SUITE,
     "applications": applications.SUITE,
 }
 MIN_RATIO, MAX_EXTRA_COMPILE_SECONDS = 0.95, 0.5
@@ -60,18 +61,24 @@ def require_close(actual: Any, expected: Any, tolerance: float) -> None:
 def time_workload(name: str, workload: Workload, flags: argparse.Namespace) -> tuple[float, bool]:
     arrays = workload.arguments(flags.scale)
     args = jax.device_put(arrays)
+    jax.eval_shape(workload.function, *args)  # so that neither side pays for a library's import
     plain, plain_seconds = compiled(jax.jit(workload.function), args)
-    ours, our_seconds = compiled(hlopass.jit(workload.function, tune=flags.tune), args)
+    jitted = hlopass.jit(workload.function, numerics=workload.numerics, tune=flags.tune)
+    ours, our_seconds = compiled(jitted, args)
     expected = plain(*args)
     require_close(ours(*args), expected, 1e-4)
 
     others: dict[str, Callable[[], Any]] = {}
+    remark = ""
     if flags.rivals and (enzyme := rivals.enzyme(workload.function)):
-        others["Enzyme"] = functools.partial(enzyme, *args)
+        try:
+            require_close(enzyme(*args), expected, 1e-3)
+            others["Enzyme"] = functools.partial(enzyme, *args)
+        except Exception as error:
+            remark = f"   Enzyme fails ({type(error).__name__})"
     if flags.rivals and name in rivals.NUMPY:
         others["NumPy"] = functools.partial(rivals.NUMPY[name], *arrays)
-    for run in others.values():
-        require_close(run(), expected, 1e-3)
+        require_close(others["NumPy"](), expected, 1e-3)
     runs = [functools.partial(program, *args) for program in (plain, ours)]
     rounds = interleaved([*runs, *others.values()], flags.seconds)
 
@@ -85,15 +92,24 @@ def time_workload(name: str, workload: Workload, flags: argparse.Namespace) -> t
     line = f"{name:26}" + "".join(f"{t * 1e3:11.3f}" for t in np.median(rounds[:, :2], axis=0))
     line += f"{ratio:8.2f}x{label:>9}{extra:+9.2f}   {before:,} -> {after:,}"
     line += "".join(f"   {who} {speedup(rounds, i):.2f}x" for i, who in enumerate(others, 2))
-    return ratio, report(line, is_met)
+    if flags.verify:
+        verdict = hlopass.verify(jitted, *arrays)
+        is_met &= verdict.ok
+        remark += "   verified" if verdict.ok else f"\n{verdict}"
+    return ratio, report(line + remark, is_met)
 
 
 def time_suite(title: str, suite: Suite, names: list[str], flags: argparse.Namespace) -> bool:
     columns = f"{'jax.jit ms':>11}{'hlopass ms':>11}{'ratio':>9}{'goal':>9}{'compile':>9}"
     print(f"{title:26}{columns}   temporary bytes")
-    results = {name: time_workload(name, suite[name], flags) for name in names}
+    results = {}
+    for name in names:
+        try:
+            results[name] = time_workload(name, suite[name], flags)
+        except ModuleNotFoundError as error:
+            print(f"{name:26}left out: no {error.name}; install tools/workloads/requirements.txt")
     is_met = all(is_met for _, is_met in results.values())
-    if len(names) == len(suite) > 1:
+    if len(results) == len(suite):
         mean = statistics.geometric_mean(results[n][0] for n in names if not suite[n].is_control)
         goal = suite.goal if flags.scale == 1 and not flags.warm_allocator else None
         line = f"geometric mean without the controls: {mean:.2f}x"
@@ -149,6 +165,7 @@ def main() -> int:
     parser.add_argument("--tune", action="store_true", help="measure instead of using thresholds")
     parser.add_argument("--scale", type=float, default=1, help="of each program's work")
     parser.add_argument("--rivals", action="store_true", help="time Enzyme-JAX and NumPy too")
+    parser.add_argument("--verify", action="store_true", help="run hlopass.verify on each too")
     parser.add_argument("--warm-allocator", action="store_true", help="have glibc keep its pages")
     flags = parser.parse_args()
     everything = [*SUITES, "memory", "dispatch", "pipeline"]

@@ -16,6 +16,9 @@ MAX_ELEMENTS = 40_000
 DTYPES = ("float32", "int32", "float16", "bfloat16", "float64", "uint8", "int8", "bool")
 
 
+_BACKWARDS = ("CWN", "IWO", "WNC")
+
+
 def _number(x: Array) -> Array:
     return x.astype(np.int32) if x.dtype == bool else x
 
@@ -26,6 +29,33 @@ def _pooled(x: Array, axes: tuple[int, ...], combine: Any, size: int, stride: in
     start = np.array(0 if combine is lax.add else lowest, x.dtype)
     sizes, strides = ([n if a in axes[:2] else 1 for a in range(x.ndim)] for n in (size, stride))
     return lax.reduce_window(x, start, combine, sizes, strides, "SAME")
+
+
+def _rows(x: Array) -> Array:
+    return _number(x).reshape(-1, x.shape[-1])[:48]
+
+
+def _convolved(x: Array, taps: int, depthwise: bool = True, **options: Any) -> Array:
+    """Rows are channels, and the kernel is cut from the data."""
+    x = _rows(x)[:6, :300]
+    kernel = x[:, None, :taps] if depthwise else x[:, None, :taps] * x[None, :, :taps]
+    groups = len(x) if depthwise else 1
+    padding = [(taps // 2, taps // 2)]
+    return lax.conv_general_dilated(
+        x[None], kernel, (1,), padding, feature_group_count=groups, **options
+    )
+
+
+def _kernel_gradient(x: Array, spread: int) -> Array:
+    """As differentiation writes it, but for any dtype."""
+    x = _rows(x)[:6, :300, None]
+    gradient = jnp.repeat(jnp.concatenate([x * x, x], 2), spread, 1)
+    x = jnp.concatenate([x] * spread, 2)
+    return lax.conv_general_dilated(x, gradient, (1,), [(2, 2)], (spread,), None, _BACKWARDS)
+
+
+def _ranks(x: Array, axis: tuple[int, ...]) -> Array:
+    return jnp.argsort(jnp.argsort(x, axis[-1]), axis[-1])
 
 
 # Each takes two values of one shape and dtype, and gives a third.
@@ -82,7 +112,30 @@ REDUCTIONS: dict[str, Callable[..., Array]] = {
         lambda x: _pooled(x, axis[:2], lax.max, 2, 2).sum()
     )(x.astype(np.float32)),
 }
-_NEED_ELEMENTS = ("max", "min", "argmax", "argmin", "range", "logsumexp", "picked", "product")
+# These too take a value and some axes.
+ALGEBRA: dict[str, Callable[..., Array]] = {
+    "trace": lambda x, axis: jnp.trace(_rows(x) @ _rows(x * x).T),
+    "diagonal": lambda x, axis: jnp.diag(_rows(x) @ _rows(x * x).T),
+    "first row": lambda x, axis: (_rows(x) @ _rows(x * x).T)[0],
+    "looked up": lambda x, axis: _rows(x)[np.arange(99) % len(_rows(x))] @ _rows(x * x).T,
+    "chain": lambda x, axis: _rows(x) @ _rows(x * x).T @ _rows(x)[:, 0],
+    "in bytes": lambda x, axis: (y := _rows(x > 0).astype(np.int8) * 77) @ y.T,
+    "depthwise": lambda x, axis: _convolved(x, 3),
+    "long filter": lambda x, axis: _convolved(x, 33),
+    "pointwise": lambda x, axis: _convolved(x, 1, depthwise=False),
+    "dense": lambda x, axis: _convolved(x, 3, depthwise=False),
+    "kernel gradient": lambda x, axis: _kernel_gradient(x, 1),
+    "upsampling's gradient": lambda x, axis: _kernel_gradient(x, 2),
+    "least": lambda x, axis: jnp.sort(x, -1)[..., :2],
+    "ranks": _ranks,
+    "order from ranks": lambda x, axis: jnp.argsort(_ranks(x, axis), axis[-1]),
+    "among the best": lambda x, axis: _ranks(x, axis) < 2,
+}
+_NEED_ELEMENTS = (
+    *("max", "min", "argmax", "argmin", "range", "logsumexp", "picked", "product"),
+    *ALGEBRA,
+)
+REDUCTIONS |= ALGEBRA
 CONTEXTS = ("plain", "gradient", "loop", "branch", "vmap", "shared function")
 # Under `force`, the first rule for an op hides the later ones unless it is switched off.
 DISABLED = ("", "split-short-axis", "unroll-short-axis,merge-siblings,recompute,fold")
@@ -156,6 +209,14 @@ def aimed(dtype: str) -> list[Program]:
         program((5, 37), "add", "weighted"),
         program((8, 37), "add", "max pool's gradient", "moving sum"),
         dataclasses.replace(program((4099, 5, 8), "square", "sum", axis=1), context="gradient"),
+        program((37, 5), "add", "trace", "looked up", "in bytes"),
+        dataclasses.replace(program((37, 5), "add", "chain"), dtype="int32"),
+        program((37, 5), "add", "first row"),
+        program((3, 131), "add", "long filter", "pointwise", "depthwise"),
+        program((3, 131), "add", "kernel gradient", "upsampling's gradient"),
+        dataclasses.replace(program((3, 37), "add", "dense"), context="loop"),
+        program((3, 37), "add", "least", "ranks", "order from ranks"),
+        program((3, 37), "add", "among the best"),
     ]
 
 

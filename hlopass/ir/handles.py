@@ -239,6 +239,8 @@ class Value:
         op = self.owner
         while op is not None and op.name in _SAME_VALUES:
             op = op.operands[0].owner
+        if op is not None and op.name == "stablehlo.convert" and self.has_dtype:
+            return values.converted_exactly(op.operands[0].constant, self.dtype)
         if op is None or op.name not in ("stablehlo.constant", "sdy.constant"):
             return None
         return values.splat(raw.attribute(op._unwrap(), "value"))

@@ -20,9 +20,12 @@ class Placement:
     def is_on_host(self, op: ir.Operation) -> bool:
         return self._is_under(op, _is_for_host)
 
+    def is_nested(self, op: ir.Operation) -> bool:
+        return self._is_under(op, _is_control_flow)
+
     def may_be_nested(self, op: ir.Operation) -> bool:
         boundary = self._module.operation.attributes.get(propagation.BOUNDARY)
-        return isinstance(boundary, ir.UnitAttr) or self._is_under(op, _is_control_flow)
+        return isinstance(boundary, ir.UnitAttr) or self.is_nested(op)
 
     def _is_under(self, op: ir.Operation, test: Test) -> bool:
         """Whether the op, one around it, or a call that leads to it passes the test."""

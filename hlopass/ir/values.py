@@ -28,6 +28,7 @@ _DIMENSION_NUMBERS = (
     stablehlo.GatherDimensionNumbers,
     stablehlo.ScatterDimensionNumbers,
 )
+_SMALLEST_NORMAL = float(np.finfo(np.float32).tiny)
 _ENUM = re.compile(r"#stablehlo(?:<\w+ |\.\w+<)(\w+)>")
 
 
@@ -92,6 +93,15 @@ def splat(attribute: ir.Attribute | None) -> bool | int | float | None:
     if attribute is None or not is_real or not attribute.is_splat:
         return None
     return attribute.get_splat_value().value
+
+
+def converted_exactly(number: float | None, dtype: np.dtype) -> bool | int | float | None:
+    """None if the dtype cannot hold the number, or XLA might flush it to zero."""
+    if number is None or dtype.kind == "c" or 0 < abs(number) < _SMALLEST_NORMAL:
+        return None
+    with np.errstate(all="ignore"):
+        converted = np.array(number).astype(dtype).item()
+    return converted if converted == number else None
 
 
 def to_attribute(value: Any) -> ir.Attribute:

@@ -104,8 +104,12 @@ class Rewriter(FusingEditor):
         """Whether the user has it run on the host, whatever the target."""
         return self._placement.is_on_host(self._raw(op))
 
+    def is_nested(self, op: Op) -> bool:
+        """Whether it is in a loop or a branch, through calls too."""
+        return self._placement.is_nested(self._raw(op))
+
     def may_be_nested(self, op: Op) -> bool:
-        """Whether it is in a loop or a branch, or in a jit that another may have put in one."""
+        """Whether it is nested, or in a jit that another may have put in a loop or a branch."""
         return self._placement.may_be_nested(self._raw(op))
 
     def shards(self) -> dict[Op, int]:

@@ -9,7 +9,7 @@ from jax import lax
 from hlopass import Op, Rewriter, Value, rule
 
 from .. import hints
-from . import convolution
+from . import convolution, emitting
 from .convolution import CONVOLUTION, Axis, Convolution, padded, windows
 from .shifts import Hint
 
@@ -27,7 +27,7 @@ def pointwise_as_dot(op: Op, rw: Rewriter) -> Value:
     """conv(x, k), with one tap or one result along each axis -> x @ k"""
     found = convolution.match(op, rw)
     rw.weigh(_objection_to_pointwise, found)
-    return rw.emit(_pointwise, *op.operands, found=found)
+    return emitting.emit(op, rw, _pointwise, found)
 
 
 def _objection_to_pointwise(found: Convolution) -> str | None:
@@ -70,7 +70,7 @@ def dilated_gradient_as_dot(op: Op, rw: Rewriter) -> Value:
     rw.weigh(_objection_to_patches, found)
     skipped = math.prod(axis.spread for axis in found.axes)
     rw.note(f"multiplies patches, and skips the zeros that are {skipped - 1} in {skipped} terms")
-    return rw.emit(_by_patches, *op.operands, found=found, boundary=hints.boundary(rw.target))
+    return emitting.emit(op, rw, _by_patches, found, boundary=hints.boundary(rw.target))
 
 
 def _objection_to_patches(found: Convolution) -> str | None:

@@ -17,6 +17,9 @@ from hlopass.errors import Declined
 CONVOLUTION = "stablehlo.convolution"
 # Below this many multiply-adds, a call's overhead hides any gain.
 MIN_WORK = 1 << 14
+MAX_LIBRARY_RANK = 3  # of XLA:CPU's fast convolutions
+# The frontend attribute of a convolution that is kept for kernels that are not finite.
+AS_WRITTEN = "hlopass_as_written"
 
 _FLOATS = frozenset(map(jnp.dtype, ("bfloat16", "float16", "float32", "float64")))
 
@@ -111,6 +114,8 @@ def read(op: Op) -> Convolution:
     numbers, (x, kernel), y = op.attr("dimension_numbers"), op.operands, op.result
     if not (x.size and kernel.size and y.size):
         raise Declined("it is empty")
+    if AS_WRITTEN in op.frontend_attributes:
+        raise Declined("it runs only if its kernel is not finite")
     orders = (
         (
             numbers.input_batch_dimension,

@@ -17,7 +17,7 @@ from jax import lax
 from hlopass import Op, Rewriter, Value, rule
 
 from .. import hints
-from . import convolution
+from . import convolution, emitting
 from .convolution import CONVOLUTION, Axis, Convolution, padded, windows
 
 Hint = Callable[[jax.Array], jax.Array]
@@ -51,7 +51,7 @@ def shift_and_add(op: Op, rw: Rewriter) -> Value:
     is_long = found.wide == np.float32 and found.taps * found.fan_in > _MAX_NARROW_TAPS
     carried = np.dtype(np.float64) if is_long else found.wide
     boundary = hints.boundary(rw.target)
-    return rw.emit(_added, *op.operands, found=found, boundary=boundary, carried=carried)
+    return emitting.emit(op, rw, _added, found, boundary=boundary, carried=carried)
 
 
 def _objection_to_adding(found: Convolution) -> str | None:
@@ -67,7 +67,9 @@ def _require_numerics(found: Convolution, rw: Rewriter) -> None:
         rw.require_numerics("rounding", "it reorders the terms of each sum")
 
 
-def _added(x: jax.Array, kernel: jax.Array, found: Convolution, boundary: Hint, carried: np.dtype) -> jax.Array:
+def _added(
+    x: jax.Array, kernel: jax.Array, found: Convolution, boundary: Hint, carried: np.dtype
+) -> jax.Array:
     """The channels stay where the input has them, first or last."""
     x, kernel = (array.astype(found.wide) for array in found.arranged(hints.stored(x), kernel))
     # The channels that are summed are one more axis, with a single result.
@@ -93,7 +95,9 @@ def _added(x: jax.Array, kernel: jax.Array, found: Convolution, boundary: Hint, 
     return found.restored(hints.stored(y))
 
 
-def _sum_of_taps(x: jax.Array, weights: jax.Array, axes: Sequence[Axis], first: int, carried: np.dtype) -> jax.Array:
+def _sum_of_taps(
+    x: jax.Array, weights: jax.Array, axes: Sequence[Axis], first: int, carried: np.dtype
+) -> jax.Array:
     """`weights` is indexed by the tap, and the rest of it broadcasts against a window."""
     rank, counts = len(axes), _chunk([axis.taps for axis in axes])
     part = [dataclasses.replace(axis, taps=n) for axis, n in zip(axes, counts, strict=True)]
@@ -165,7 +169,7 @@ def shift_and_sum(op: Op, rw: Rewriter) -> Value:
     rw.note(
         f"takes {found.positions} sums of shifted products for each of {found.features} channels"
     )
-    return rw.emit(_summed, *op.operands, found=found, boundary=hints.boundary(rw.target))
+    return emitting.emit(op, rw, _summed, found, boundary=hints.boundary(rw.target))
 
 
 def _objection_to_summing(found: Convolution) -> str | None:

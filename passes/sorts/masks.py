@@ -33,13 +33,22 @@ def applied(op: Op, tables: Mapping[Value, State]) -> np.ndarray | None:
     """The op's table, if each of its operands is a table or a constant."""
     operands = []
     for value in op.operands:
-        table = tables.get(value)
-        if table is None and value.constant is not None:
-            table = np.array(value.constant).astype(value.dtype)
+        table = tables[value] if value in tables else _scalar(value)
         if not isinstance(table, np.ndarray):
             return None
         operands.append(table)
     return evaluating.elementwise(op, operands)
+
+
+def _scalar(value: Value) -> np.ndarray | None:
+    """A constant, or a function of one: some JAX versions divide by `log(2)` for `log2`."""
+    if value.constant is not None:
+        return np.array(value.constant).astype(value.dtype)
+    op = value.owner
+    while op is not None and op.name == kinds.BROADCAST:
+        op = op.operands[0].owner
+    is_simple = op is not None and op.name in kinds.TRANSCENDENTAL and len(op.operands) == 1
+    return applied(op, {}) if op is not None and is_simple else None
 
 
 def ranks_that_matter(ranks: Sequence[Value], length: int) -> tuple[int, int]:
@@ -87,9 +96,12 @@ def _state(op: Op, states: Mapping[Value, State]) -> State:
     read = [states.get(value, _State.SAME) for value in op.operands]
     name, table = op.name.removeprefix("stablehlo."), applied(op, states)
     is_exact = all(value.dtype.kind in "biu" for value in op.operands)
-    if table is not None and (is_exact or op.result.dtype.kind == "f"):
+    is_decided = (
+        name == "select" and isinstance(read[0], np.ndarray) and _is_same(read[0], op.operands[0])
+    )
+    if table is not None and (is_exact or (op.result.dtype.kind == "f" and not is_decided)):
         return table
-    if name == "select" and isinstance(read[0], np.ndarray) and _is_same(read[0], op.operands[0]):
+    if is_decided and isinstance(read[0], np.ndarray):
         picked = op.operands[2 - bool(read[0].flat[0])]
         return _State.NOTHING if picked.constant == 0 else states.get(picked, _State.SAME)
 

@@ -32,7 +32,29 @@ def outline_marked_work(rw: Rewriter) -> None:
 def outline(rw: Rewriter, groups: Sequence[Sequence[Op]]) -> list[Op]:
     """JAX 0.11 copies a call's mark to the ops that unpack its results, and then forks a stream
     for each of those. Unpacking a tuple ourselves avoids that, on one device."""
+    groups = [_without_passing_views(group) for group in groups]
     return rw.outline(groups, "on_stream", as_tuple=_is_for_0_11(rw) and not rw.is_partitioned)
+
+
+def _is_free(op: Op) -> bool:
+    if op.name in ("stablehlo.broadcast_in_dim", "stablehlo.transpose") and op.result.is_static:
+        (value,) = op.operands
+        return [n for n in value.shape if n != 1] == [n for n in op.result.shape if n != 1] and (
+            op.name != "stablehlo.transpose" or sum(n != 1 for n in value.shape) < 2
+        )
+    return op.name in _FREE
+
+
+def _without_passing_views(group: Sequence[Op]) -> list[Op]:
+    """A result that is only a view of an operand must be copied, and JAX 0.11 aborts on that."""
+    inside, views = set(group), set[Op]()
+    for op in group:
+        if _is_free(op) and all(v.owner in views or v.owner not in inside for v in op.operands):
+            views.add(op)
+    for op in reversed(group):
+        if op in views and op.operands and not op.result.is_read_only_by(inside):
+            inside.remove(op)
+    return [op for op in group if op in inside] or list(group)
 
 
 def reads_nothing(group: Sequence[Op]) -> bool:
@@ -225,4 +247,4 @@ def _group(
         placed[op] = stream, level
         if stream is not None:
             groups.setdefault((stream, level), []).append(op)
-    return {key: g for key, g in groups.items() if any(op.name not in _FREE for op in g)}
+    return {key: g for key, g in groups.items() if not all(map(_is_free, g))}

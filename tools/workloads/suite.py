@@ -36,6 +36,7 @@ class Workload:
     goal: float | None = None  # the speed-up that it must reach
     memory_goal: float | None = None  # how many times less temporary memory it must take
     is_control: bool = False
+    numerics: str | None = None  # the level that its rewrite needs
 
     def arguments(self, scale: float = 1) -> list[np.ndarray]:
         rng = np.random.default_rng(0)
@@ -66,8 +67,8 @@ def uniform(*shape: int | Growing) -> Maker:
     return lambda rng, k: rng.random(_shape(shape, k), np.float32)
 
 
-def integers(*shape: int | Growing, below: int, dtype: Any = np.int32) -> Maker:
-    return lambda rng, k: rng.integers(0, below, _shape(shape, k), dtype)
+def integers(*shape: int | Growing, below: int, least: int = 0, dtype: Any = np.int32) -> Maker:
+    return lambda rng, k: rng.integers(least, below, _shape(shape, k), dtype)
 
 
 def with_gaps(*shape: int | Growing) -> Maker:

@@ -106,6 +106,31 @@ def test_nans_and_infinities_reach_the_same_results(shape):
     assert all(result.status == "passed" for result in report.results), report
 
 
+@pytest.mark.parametrize(
+    ("dtype", "around", "options"),
+    [
+        ("float32", in_a_loop, {}),
+        ("float32", in_a_loop, {"feature_group_count": 2}),
+        ("float64", lambda f: f, {"feature_group_count": 2}),
+        ("float32", lambda f: f, {"lhs_dilation": (2, 1)}),
+    ],
+)
+def test_a_nan_weight_skips_padding_wherever_it_does_in_xla(dtype, around, options):
+    def convolve(x, kernel):
+        return lax.conv_general_dilated(x, kernel, (1, 1), [(1, 1)] * 2, **options)
+
+    channels = 1 if "lhs_dilation" in options else 2
+    fan_in = channels // options.get("feature_group_count", 1)
+    x, kernel = whole(1, channels, 5, 6, dtype=dtype), whole(channels, fan_in, 3, 3, dtype=dtype)
+    kernel[0, 0, 0, 0] = np.nan
+    with jax.enable_x64(dtype == "float64"):
+        function = around(convolve)
+        fast = hlopass.jit(function, pipeline="specialize-convolutions{force=true}")
+        before = jax.jit(function)(x, kernel)
+        assert np.isfinite(np.asarray(before)[..., 0, :, :]).any()
+        assert_close(fast(x, kernel), before)
+
+
 def test_integers_wrap_around_at_exact():
     x, kernel = (whole(*s, dtype="int8", below=128) for s in [(2, 9, 9, 3), (3, 3, 1, 3)])
     assert_close(*run_both("shift-and-add", depthwise, x, kernel, numerics="exact"))
@@ -148,16 +173,20 @@ def test_the_layout_is_changed_only_where_xla_would_not():
 def test_what_does_not_pay_is_left_alone():
     dense = functools.partial(lax.conv, window_strides=(1, 1), padding="SAME")
     assert not fired(dense, spec(8, 64, 32, 32), spec(64, 64, 3, 3))
-    assert "matrix library" in reasons("shift-and-add", dense, spec(8, 1, 32, 32), spec(64, 1, 3, 3))
-    assert "pays only from" in reasons("shift-and-add", depthwise, spec(1, 4, 4, 2), spec(3, 3, 1, 2))
+    assert "matrix library" in reasons(
+        "shift-and-add", dense, spec(8, 1, 32, 32), spec(64, 1, 3, 3)
+    )
+    assert "pays only from" in reasons(
+        "shift-and-add", depthwise, spec(1, 4, 4, 2), spec(3, 3, 1, 2)
+    )
 
 
 def test_what_would_be_wrong_is_declined():
     args = spec(2, 9, 9, 4), spec(3, 3, 1, 4)
     assert "reorders" in reasons("shift-and-add", depthwise, *args, force=True, numerics="exact")
-    narrowing = functools.partial(nchw, preferred_element_type="bfloat16")
-    text = reasons("shift-and-add", narrowing, spec(2, 1, 9, 9), spec(1, 1, 3, 3), force=True)
-    assert "float32 into bfloat16" in text
+    mixed = functools.partial(nchw, preferred_element_type="float32")
+    bytes = spec(2, 1, 9, 9, dtype="int8"), spec(1, 1, 3, 3, dtype="int8")
+    assert "int8 into float32" in reasons("shift-and-add", mixed, *bytes, force=True)
     sharding = NamedSharding(mesh(), PartitionSpec("i"))
     x = jax.ShapeDtypeStruct((4, 9, 9, 4), np.float32, sharding=sharding)
     assert "sharded" in reasons("shift-and-add", depthwise, x, args[1], force=True)

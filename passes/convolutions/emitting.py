@@ -1,0 +1,73 @@
+"""Building a convolution's replacement, and keeping the original for kernels that are not finite.
+
+By the definition, a NaN or an infinite weight makes a NaN of each zero of padding that it meets.
+XLA:CPU's plain loop skips those terms. So where XLA may use that loop, the replacement runs only
+if the kernel is finite, and then the two agree.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.experimental.xla_metadata import set_xla_metadata
+
+from hlopass import Op, Rewriter, Value
+
+from .convolution import AS_WRITTEN, MAX_LIBRARY_RANK, Convolution
+
+
+def emit(
+    op: Op, rw: Rewriter, function: Callable[..., jax.Array], found: Convolution, **static: Any
+) -> Value:
+    """`function(x, kernel, found=found, **static)`."""
+    if rw.numerics == "fast" or not _may_skip_zeros(op, rw, found):
+        return rw.emit(function, *op.operands, found=found, **static)
+    precision = op.attr("precision_config")
+    return rw.emit(_guarded, *op.operands, quick=function, own=precision, found=found, **static)
+
+
+def _may_skip_zeros(op: Op, rw: Rewriter, found: Convolution) -> bool:
+    """The same on each supported JAX."""
+    has_holes = any(axis.spread > 1 for axis in found.axes)
+    if found.dtype.kind in "iu" or not any(max(axis.padding) > 0 for axis in found.axes):
+        return False
+    has_library = found.dtype.itemsize <= 4 and len(found.axes) <= MAX_LIBRARY_RANK
+    return rw.is_nested(op) or not has_library or (has_holes and found.groups == 1)
+
+
+def _guarded(
+    x: jax.Array, kernel: jax.Array, quick: Any, own: Any, found: Convolution, **static: Any
+) -> jax.Array:
+    def as_written(x: jax.Array, kernel: jax.Array) -> jax.Array:
+        with set_xla_metadata(**{AS_WRITTEN: "true"}):
+            return convolved(x, kernel, found, own)
+
+    def quickly(x: jax.Array, kernel: jax.Array) -> jax.Array:
+        return quick(x, kernel, found=found, **static)
+
+    return lax.cond(jnp.isfinite(kernel).all(), quickly, as_written, x, kernel)
+
+
+def convolved(x: jax.Array, kernel: jax.Array, found: Convolution, precision: Any) -> jax.Array:
+    """The convolution itself, in the layout that `found` has."""
+    axes, dtype = found.axes, np.promote_types(x.dtype, kernel.dtype)
+    (batch, *space, feature), (*taps, fan_in, fan_out) = found.input_order, found.kernel_order
+    out_batch, *out_space, out_feature = found.result_order
+    return lax.conv_general_dilated(
+        x.astype(dtype),
+        lax.rev(kernel, [taps[axis] for axis in found.reversed_axes]).astype(dtype),
+        window_strides=[axis.stride for axis in axes],
+        padding=[axis.padding[:2] for axis in axes],
+        lhs_dilation=[axis.spread for axis in axes],
+        rhs_dilation=[axis.dilation for axis in axes],
+        dimension_numbers=lax.ConvDimensionNumbers(
+            (batch, feature, *space), (fan_out, fan_in, *taps), (out_batch, out_feature, *out_space)
+        ),
+        feature_group_count=found.feature_groups,
+        batch_group_count=found.batch_groups,
+        precision=precision and tuple(lax.Precision[name] for name in precision),
+        preferred_element_type=found.dtype,
+    )
