@@ -17,8 +17,10 @@ from .frontend.rewriting import rewrite
 from .frontend.verifying import verify
 from .gpu.streams import stream
 from .ir.handles import Op, Value
+from .pipeline.explanation import Explanation
 from .pipeline.passes import Pass, SelectivePass
-from .pipeline.remarks import Explanation, Remark
+from .pipeline.remarks import Remark
+from .pipeline.replacing import replace
 from .pipeline.rewriter import Rewriter
 from .pipeline.rules import rule
 from .pipeline.target import Target
@@ -45,6 +47,7 @@ __all__ = [
     "export",
     "install",
     "jit",
+    "replace",
     "rewrite",
     "rule",
     "stream",

@@ -16,6 +16,14 @@ class Declined(Error):
     """A rule or pass does not apply. The message is the reason, and becomes a remark."""
 
 
+class Miss(Declined):
+    """A pattern does not match. Of a rule's misses, only the nearest become remarks."""
+
+    def __init__(self, reason: str, nearness: float = 0) -> None:
+        super().__init__(reason)
+        self.nearness = nearness
+
+
 class PassWarning(UserWarning):
     """A pass did not do what was asked of it."""
 

@@ -21,10 +21,6 @@ if platform.libc_ver()[0] == "glibc":
     ctypes.CDLL(None).mallopt(M_PERTURB, 165)
 
 
-def pytest_addoption(parser):
-    parser.addoption("--update-golden", action="store_true", help="rewrite the expected outputs")
-
-
 @pytest.fixture(autouse=True)
 def own_folders(monkeypatch, tmp_path_factory):
     """For tuning records and reproducers."""

@@ -22,9 +22,8 @@ from jax.extend import backend
 from jax.extend.mlir import ir
 from jax.interpreters import mlir
 
-from .. import helper
+from .. import compat, helper
 from ..errors import Error
-from ..frontend import compat
 from ..gpu import handler, hardware
 from ..ir import raw, sharding
 

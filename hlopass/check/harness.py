@@ -7,6 +7,7 @@ from jax.extend.mlir.dialects import func, stablehlo
 
 from ..errors import Error
 from ..ir import locations, raw
+from ..ir.callbacks import is_callback
 
 _FORBIDDEN = {
     "stablehlo.rng": "draws different numbers on each run",
@@ -16,10 +17,6 @@ _FORBIDDEN = {
 
 class Unrunnable(Error):
     """A module that cannot be run here, through no fault of its own."""
-
-
-def is_callback(op: ir.Operation) -> bool:
-    return op.name == "stablehlo.custom_call" and "_python_" in _target(op)
 
 
 def _target(call: ir.Operation) -> str:

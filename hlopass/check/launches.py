@@ -10,6 +10,7 @@ from jax.extend.mlir import ir
 from ..errors import Error, describe
 from ..gpu import emulator, generated, handler
 from ..ir import inlining, locations, raw, tracing, values
+from ..ir.callbacks import set_index
 from .harness import Unrunnable
 
 _CALLBACK = "xla_ffi_python_cpu_callback"
@@ -28,9 +29,8 @@ def emulate(module: ir.Module, first_index: int) -> list[Callable[..., Any]]:
             raise _unrunnable(op, f"has damaged attributes ({describe(error)})") from None
         if not is_in_order or "output_operand_aliases" in op.attributes:
             raise _unrunnable(op, "does not take its inputs and then its outputs")
-        index = {"index": np.uint64(first_index + len(callbacks))}
         op.attributes["call_target_name"] = ir.StringAttr.get(_CALLBACK)
-        op.attributes["mhlo.backend_config"] = values.to_attribute(index)
+        set_index(op, first_index + len(callbacks))
         callbacks.append(functools.partial(_run, source, grid, outputs))
     return callbacks
 

@@ -12,6 +12,7 @@ from jax.extend.mlir import ir
 from .. import helper
 from ..errors import Error
 from ..ir import raw, sharding, values
+from ..ir.callbacks import is_callback
 from . import harness, launches, portability, worker
 from .harness import Unrunnable
 
@@ -49,7 +50,7 @@ class Program:
                 harness.replicate(module)
             self.has_loop = bool(raw.walk(module.operation, {"stablehlo.while"}))
             calls = raw.walk(module.operation, {"stablehlo.custom_call"})
-            self.calls_back = any(map(harness.is_callback, calls))
+            self.calls_back = any(map(is_callback, calls))
             emulators = launches.emulate(module, first_index=len(callbacks))
             # A GPU, XLA:CPU and NumPy each choose the sign of a NaN in their own way.
             self.is_blind_to_nans = bool(emulators) and portability.orders_nans(module)

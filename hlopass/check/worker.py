@@ -13,8 +13,7 @@ from jax.extend.mlir import ir
 from jax.interpreters import mlir
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from .. import helper
-from ..frontend import compat
+from .. import compat, helper
 from . import timing
 
 _KEPT = 32

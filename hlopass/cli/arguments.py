@@ -1,4 +1,4 @@
-"""The flags of `hlopass-opt`. Where `mlir-opt` has one for the job, it is spelt the same."""
+"""The flags of `hlopass-opt` and `hlopass-run`. Those that `mlir-opt` has are spelt the same."""
 
 import argparse
 
@@ -9,6 +9,44 @@ import hlopass
 
 from ..frontend.formats import Format
 from ..pipeline import numerics, target
+
+
+def _add_pipeline(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "-p", "--pass-pipeline", "--pipeline", dest="pipeline", action="append", metavar="PASSES",
+        help="as in 'a,b{key=value}' (default: 'default'; '' runs none)",
+    )  # fmt: skip
+    add("--numerics", choices=numerics.LEVELS, help=f"(default: {numerics.DEFAULT})")
+    add(
+        "--load", action="append", default=[], metavar="FILE",
+        help="a Python file whose passes and rules the pipeline may name",
+    )  # fmt: skip
+    add("--tune", action="store_true", help="time each legal rewrite, and keep those that win")
+    add(
+        "--explain", action="store_const", const="short",
+        help="say what fired, what declined and why",
+    )  # fmt: skip
+    add(
+        "--explain-format", dest="explain", choices=("short", "full", "json"),
+        help="--explain, with every line or as JSON",
+    )  # fmt: skip
+
+
+def script_parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(
+        prog="hlopass-run",
+        description="Run a Python script with a pipeline on all that JAX compiles in it.",
+        epilog="Flags after the script are the script's own, and so is the exit status.",
+        allow_abbrev=False,
+    )
+    _add_pipeline(top)
+    add = top.add_argument
+    add("--dump", metavar="FOLDER", help="save each module there, and its rewritten form")
+    add("-m", dest="is_module", action="store_true", help="the script is a module's name")
+    add("script")
+    add("arguments", nargs=argparse.REMAINDER, help="for the script")
+    return top
 
 
 def parser() -> argparse.ArgumentParser:
@@ -26,21 +64,12 @@ def parser() -> argparse.ArgumentParser:
         "(default: standard input)",
     )  # fmt: skip
     add("-o", "--output", default="-", metavar="FILE", help="written only if the run succeeds")
-    add(
-        "-p", "--pass-pipeline", "--pipeline", dest="pipeline", action="append", metavar="PASSES",
-        help="as in 'a,b{key=value}' (default: 'default'; '' only parses and prints)",
-    )  # fmt: skip
+    _add_pipeline(top)
     add(
         "--target",
         help=f"cpu (the default, except for an Exported), {', '.join(target.ARCHITECTURES)}; "
         "pin the rest as in 'cpu{cores=2 jax=0.12.1}'",
     )
-    add("--numerics", choices=numerics.LEVELS, help=f"(default: {numerics.DEFAULT})")
-    add(
-        "--load", action="append", default=[], metavar="FILE",
-        help="a Python file whose passes and rules the pipeline may name",
-    )  # fmt: skip
-    add("--explain", action="store_true", help="say what fired, what declined and why")
     add("--list-passes", action="store_true", help="list the passes and their options, and exit")
     versions = f"{hlopass.__version__} (jax {jax.__version__}, jaxlib {jaxlib.__version__})"
     add("--version", action="version", version=f"hlopass-opt {versions}")
@@ -51,7 +80,6 @@ def parser() -> argparse.ArgumentParser:
     add(
         "--replay", action="store_true", help="the input is a reproducer; exits 1 if it still fails"
     )
-    add("--tune", action="store_true", help="time each legal rewrite, and keep those that win")
 
     add = top.add_argument_group(
         "compiling the result for a GPU, which need not be here"
@@ -83,6 +111,7 @@ def parser() -> argparse.ArgumentParser:
         "--mlir-print-ir-after-change", "--print-ir-after-change", dest="after_change",
         action="store_true", help="print the IR after a pass only if the pass changed it",
     )  # fmt: skip
+    add("--diff", action="store_true", help="print what each pass changed")
     add("--mlir-timing", "--timing", dest="timing", action="store_true", help="time each pass")
     add(
         "--mlir-pass-statistics", "--statistics", dest="statistics", action="store_true",

@@ -1,4 +1,4 @@
-"""Printing IR around passes, timing and statistics."""
+"""Printing IR around passes, their differences, timing and statistics."""
 
 import argparse
 import collections
@@ -11,6 +11,7 @@ from ..errors import UsageError, suggestion
 from ..pipeline.remarks import Remark
 from ..pipeline.runner import Observer, Pipeline
 from ..pipeline.steps import Outcome, Step
+from . import diffs
 
 
 class Instruments(Observer):
@@ -23,9 +24,11 @@ class Instruments(Observer):
         self._after = names if everything_after else _chosen(flags.after, names)
         self._only_changes = flags.after_change
         self._to_text = to_text
+        self._diffs, self._previous = flags.diff, ""
         self._seconds: dict[str, float] = collections.defaultdict(float)
 
     def before(self, step: Step, module: ir.Module) -> None:
+        self._previous = self._to_text(module) if self._diffs else ""
         if step.name in self._before:
             self._dump(f"Before {step.name}", module)
 
@@ -33,6 +36,9 @@ class Instruments(Observer):
         self._seconds[step.name] += seconds
         if step.name in self._after and (outcome.changed or not self._only_changes):
             self._dump(f"After {step.name}", module)
+        if self._diffs:
+            lines = diffs.unified(self._previous, self._to_text(module), step.name)
+            print("\n".join(lines) or f"// {step.name} changed nothing", file=sys.stderr)
 
     def _dump(self, title: str, module: ir.Module) -> None:
         print(f"// -----// IR Dump {title} //----- //\n{self._to_text(module)}", file=sys.stderr)

@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import functools
-import os
 import re
 import sys
 import time
@@ -15,43 +14,37 @@ from jax.extend.mlir import ir
 from jax.interpreters import mlir
 
 from ..check import tuning
-from ..errors import Error, OptionsWarning, PassWarning, UsageError
+from ..errors import Error, OptionsWarning, UsageError
 from ..frontend import artifacts, exporting, formats
 from ..frontend.formats import Format
 from ..ir import compiler_options, raw, text
 from ..pipeline import target as targets
+from ..pipeline.explanation import Explanation
 from ..pipeline.registry import Registry
-from ..pipeline.remarks import Explanation, Remark
+from ..pipeline.remarks import Remark
 from ..pipeline.target import Target
-from . import arguments, checks, files, instruments, plugins
+from . import arguments, checks, files, instruments, messages, plugins
 
+_PROGRAM = "hlopass-opt"
 _SEPARATOR = "// -----\n"
 _SEPARATOR_LINE = re.compile(r"^[ \t]*// -----[ \t]*$", re.MULTILINE)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    flags = arguments.parser().parse_args(argv)
     if not jax.config.jax_platforms:
         # Nothing here runs on a device, so take no GPU's memory and need no driver.
         jax.config.update("jax_platforms", "cpu")
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("default", PassWarning)
-            warnings.showwarning = lambda message, *_, **__: _say("warning", message)
-            _run(flags)
-    except Error as error:
-        _say("error", error)
-        return 2 if isinstance(error, UsageError) else 1
-    except BrokenPipeError:  # as under `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
-    except KeyboardInterrupt:
-        return 130
-    return 0
+    return execute(argv)
+
+
+def execute(argv: Sequence[str] | None) -> int:
+    """For a process that has other work, and whose JAX settings are not ours to change."""
+    flags = arguments.parser().parse_args(argv)
+    return messages.status_of(functools.partial(_run, flags), _PROGRAM)
 
 
 def _say(severity: str, message: object) -> None:
-    print(f"hlopass-opt: {severity}: {message}", file=sys.stderr)
+    messages.say(_PROGRAM, severity, message)
 
 
 def _run(flags: argparse.Namespace) -> None:
@@ -78,7 +71,7 @@ def _run(flags: argparse.Namespace) -> None:
     seconds = time.perf_counter() - start
 
     if flags.explain:
-        print(Explanation(tuple(job.remarks)), file=sys.stderr)
+        messages.explain(Explanation(tuple(job.remarks)), flags.explain)
     for remark in () if flags.explain else job.remarks:
         if remark.kind == "warning":
             _say("warning", remark)
@@ -186,7 +179,7 @@ class _Job:
             run()
         if self.flags.audit:
             checks.audit(module, target, asked, self.flags.draw_schedule)
-        if needed := compiler_options.needed(module):
+        if (needed := compiler_options.needed(module)) and self.flags.explain != "json":
             _say("note", compiler_options.advice(needed))
         return remarks
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 
+from .. import compat
 from ..auditing import judging
 from ..auditing.report import Audit
 from ..check import blame
@@ -14,7 +15,7 @@ from ..ir import compiler_options as options_of
 from ..pipeline import gate
 from ..pipeline.building import PipelineSpec
 from ..pipeline.target import Target
-from . import compat, jitting, planning
+from . import jitting, planning
 
 compat.hide_from_tracebacks(__file__)
 

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from .. import compat
 from ..pipeline.building import PipelineSpec
-from ..pipeline.remarks import Explanation
+from ..pipeline.explanation import Explanation
 from ..pipeline.target import Target
-from . import compat, planning
+from . import planning
 
 compat.hide_from_tracebacks(__file__)
 

@@ -10,11 +10,12 @@ from jax.export import DisabledSafetyCheck, Exported
 from jax.extend.mlir import ir
 from jax.interpreters import mlir
 
+from .. import compat
 from ..ir import compiler_options, raw
 from ..pipeline.building import PipelineSpec
 from ..pipeline.remarks import Remark
 from ..pipeline.target import Target
-from . import artifacts, compat, planning, reporting
+from . import artifacts, planning, reporting
 
 compat.hide_from_tracebacks(__file__)
 

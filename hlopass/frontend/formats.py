@@ -14,10 +14,10 @@ from jax.export import Exported
 from jax.extend.mlir import ir
 from jax.interpreters import mlir
 
-from .. import helper
+from .. import compat, helper
 from ..errors import Error, describe
 from ..ir import raw, sharding, text, values
-from . import artifacts, compat
+from . import artifacts
 
 
 class Format(enum.StrEnum):

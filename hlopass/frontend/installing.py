@@ -14,15 +14,17 @@ from collections.abc import Sequence
 import jax
 from jax.extend.mlir import ir
 
+from .. import compat
 from ..check import tuning
 from ..errors import Error, PassWarning, suggestion
-from ..ir import compiler_options, raw
+from ..ir import callbacks, compiler_options, raw
 from ..pipeline import remarks as remarking
 from ..pipeline import target as targets
 from ..pipeline.building import PipelineSpec
-from ..pipeline.remarks import Explanation, Remark
+from ..pipeline.explanation import Explanation
+from ..pipeline.remarks import Remark
 from ..pipeline.runner import Pipeline
-from . import compat, reporting, xla_hook
+from . import reporting, xla_hook
 
 _PLATFORMS = {"gpu": ("cuda", "rocm")} | {name: (name,) for name in targets.PLATFORMS}
 _MOST_REMARKS = 10_000
@@ -47,7 +49,10 @@ def install(
     Args:
         platforms: `"cpu"`, `"gpu"`, `"cuda"`, `"rocm"`, `"tpu"`, a list of these, or None for all.
     """
-    installation = Installation(tuning.pipeline(pipeline, numerics, tune), _resolved(platforms))
+    return add(Installation(tuning.pipeline(pipeline, numerics, tune), _resolved(platforms)))
+
+
+def add(installation: "Installation") -> "Installation":
     with _lock:
         _hook()
         _installed.append(installation)
@@ -138,9 +143,9 @@ def _before_compiling(job: compat.Compilation) -> None:
     architecture = targets.architecture_of(job.device) if job.platform == "cuda" else None
     token = _is_rewriting.set(True)
     try:
-        job.module = matching[-1]._rewrite(
-            job.module, targets.Target((job.platform,), architecture)
-        )
+        with callbacks.kept_in(job.callbacks):
+            target = targets.Target((job.platform,), architecture)
+            job.module = matching[-1]._rewrite(job.module, target)
     finally:
         _is_rewriting.reset(token)
     job.add_options(compiler_options.unset(compiler_options.needed(job.module)))

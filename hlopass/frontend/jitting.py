@@ -10,11 +10,12 @@ from typing import Any
 
 import jax
 
+from .. import compat
 from ..check import tuning
 from ..errors import PassWarning
 from ..pipeline.building import PipelineSpec
 from ..pipeline.target import Target
-from . import compat, outermost, splicing
+from . import outermost, splicing
 
 _STATIC = ("static_argnums", "static_argnames")
 _NEEDS_VALUES = (

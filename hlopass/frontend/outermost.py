@@ -4,8 +4,9 @@ import contextvars
 import functools
 from typing import Any
 
+from .. import compat
 from ..ir import compiler_options
-from . import compat, reporting
+from . import reporting
 
 
 class Name(str):

@@ -8,16 +8,17 @@ from typing import Any
 import jax
 from jax.extend.mlir import ir
 
+from .. import compat
 from ..check import tuning
 from ..errors import Error
-from ..ir import raw, sealing
+from ..ir import callbacks, raw, sealing
 from ..pipeline import numerics as levels
 from ..pipeline import target as targets
 from ..pipeline.building import PipelineSpec
 from ..pipeline.remarks import Remark
 from ..pipeline.runner import Pipeline
 from ..pipeline.target import Target
-from . import compat, jitting, reporting
+from . import jitting, reporting
 
 compat.hide_from_tracebacks(__file__)
 
@@ -41,7 +42,8 @@ class Plan:
         module = lowered.compiler_ir()
         with module.context, ir.Location.unknown():
             module = raw.clone_module(module)  # JAX keeps the original, so it is not ours to change
-        remarks += self.run(module, self.target_for(compat.platforms(lowered)))
+        with callbacks.kept_in(compat.host_callbacks(lowered)):
+            remarks += self.run(module, self.target_for(compat.platforms(lowered)))
         return lowered, module, remarks
 
     def run(self, module: ir.Module, target: Target) -> list[Remark]:

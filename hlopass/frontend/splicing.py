@@ -17,11 +17,21 @@ from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import func
 from jax.interpreters import mlir
 
+from .. import compat
 from ..gpu import streams
-from ..ir import compiler_options, inlining, locations, propagation, raw, sealing, sharding
+from ..ir import (
+    callbacks,
+    compiler_options,
+    inlining,
+    locations,
+    propagation,
+    raw,
+    sealing,
+    sharding,
+)
 from ..pipeline import target as targets
 from ..pipeline.runner import Pipeline
-from . import compat, outermost, reporting
+from . import outermost, reporting
 
 
 @dataclasses.dataclass(eq=False)
@@ -96,7 +106,8 @@ def _splice(
     module.operation.attributes[propagation.BOUNDARY] = _boundary(operands, len(out_types))
 
     target = _target(ctx, tag.request)
-    remarks = tag.request.pipeline.run(module, target)
+    with callbacks.kept_in(None if compat.is_for_export(outer) else outer.host_callbacks):
+        remarks = tag.request.pipeline.run(module, target)
     remarks += streams.unheeded(module, target)
     compiler_options.require(outer.module, compiler_options.needed(module))
     tag.request.has_warned |= any(remark.kind == "warning" for remark in remarks)

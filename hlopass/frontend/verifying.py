@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from .. import compat
 from ..check import blame, verifying
 from ..check.checking import Check, Subject
 from ..check.report import Verification
@@ -14,7 +15,7 @@ from ..errors import Error
 from ..pipeline import gate
 from ..pipeline.building import PipelineSpec
 from ..pipeline.target import Target
-from . import compat, planning
+from . import planning
 
 compat.hide_from_tracebacks(__file__)
 

@@ -18,6 +18,7 @@ import jax.extend.xla
 from jax.extend.mlir import ir
 from jax.interpreters import mlir
 
+from .. import compat
 from ..errors import Error, describe
 from ..gpu import streams
 from ..ir import compiler_options, raw, sealing, sharding
@@ -26,7 +27,6 @@ from ..pipeline.remarks import Remark
 from ..pipeline.runner import Pipeline
 from ..pipeline.steps import PassStep
 from ..pipeline.target import Target
-from . import compat
 
 _NAME = "hlopass"
 _FIRST_JAX = (0, 11)  # on 0.10 the hook is not called for "cuda"

@@ -7,8 +7,8 @@ from types import ModuleType
 import jaxlib
 from jax.extend.mlir import ir
 
+from .. import compat
 from ..errors import Error
-from ..frontend import compat
 from ..ir import raw
 from ..pipeline.target import parse_version
 

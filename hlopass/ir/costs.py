@@ -8,6 +8,14 @@ from .handles import Op
 _REDUCING = kinds.named("stablehlo", "reduce select_and_scatter scatter")
 
 
+def work(op: Op) -> int:
+    """A rough size, for ranking: its flops, or the elements of its largest array."""
+    arrays = (*op.operands, *op.results)
+    if not all(value.is_static for value in arrays):
+        return 0
+    return max(flops(op), *(value.size for value in arrays), 0)
+
+
 def flops(op: Op) -> int:
     """A multiply-add is two, and any other arithmetic one. Moving data is none."""
     match op.name:

@@ -10,7 +10,7 @@ from jax.extend.mlir import ir
 from jax.interpreters import mlir
 
 from ..errors import Declined, Error
-from . import effects, inlining, outlining, raw, sharding, tracing, values
+from . import costs, effects, inlining, outlining, raw, sharding, tracing, values
 from .handles import Handles, Op, Value
 
 
@@ -34,6 +34,7 @@ class Editor:
         self._maybe_unreferenced: set[str] = set()
         self._site: _Site | None = None
         self._changed = False
+        self._erased_work = 0
         self._closed = False
 
     # Looking
@@ -323,6 +324,8 @@ class Editor:
             self._maybe_unreferenced.add(raw.callee_name(doomed))
         elif op.name == "stablehlo.composite":
             self._maybe_unreferenced.add(op.attr("decomposition"))
+        if self._site is not None and op not in self._site.created:
+            self._erased_work += costs.work(op)
         self._handles.touch(value for inner in op.walk() for value in inner.operands)
         self._handles.forget(doomed)
         doomed.erase()

@@ -25,4 +25,5 @@ ELEMENTWISE = (
         "shift_right_arithmetic shift_right_logical sign sqrt subtract xor",
     )
 )
+CONTROL_FLOW = named("stablehlo", "case if while")
 BROADCAST = "stablehlo.broadcast_in_dim"

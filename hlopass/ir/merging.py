@@ -3,10 +3,9 @@
 from jax.extend.mlir import ir
 
 from . import raw
+from .kinds import CONTROL_FLOW
 
 _DEPTH = "hlopass.depth"
-# The regions of other ops, such as a reducer, read nothing from outside.
-_CAPTURING = ("stablehlo.while", "stablehlo.case", "stablehlo.if")
 
 
 def merge_duplicates(module: ir.Module) -> None:
@@ -22,10 +21,10 @@ def merge_duplicates(module: ir.Module) -> None:
 
 
 def _nested(module: ir.Module) -> list[ir.Operation]:
-    """The ops in regions that could have a twin outside."""
+    """The ops in regions that could have a twin outside. A reducer reads nothing from there."""
     found: dict[int, ir.Operation] = {}
-    for op in raw.walk(module.operation, {"stablehlo.constant", *_CAPTURING}):
-        if op.name in _CAPTURING:
+    for op in raw.walk(module.operation, {"stablehlo.constant", *CONTROL_FLOW}):
+        if op.name in CONTROL_FLOW:
             found |= {raw.address(inner): inner for inner in raw.walk(op)[1:]}
         elif op.parent.name != "func.func":
             found[raw.address(op)] = op

@@ -7,7 +7,6 @@ from jax.extend.mlir import ir
 from . import inlining, kinds, propagation, raw
 
 _COMPUTE_TYPE = "_xla_compute_type"
-_CONTROL_FLOW = kinds.named("stablehlo", "case if while")
 
 Test = Callable[[ir.Operation], bool]
 
@@ -46,4 +45,4 @@ def _is_for_host(op: ir.Operation) -> bool:
 
 
 def _is_control_flow(op: ir.Operation) -> bool:
-    return op.name in _CONTROL_FLOW
+    return op.name in kinds.CONTROL_FLOW

@@ -8,10 +8,10 @@ from typing import Any
 
 import jax
 from jax.extend.mlir import ir
-from jax.interpreters import mlir
 
-from ..errors import Declined, Error
-from . import inlining, raw
+from .. import compat
+from ..errors import Declined
+from . import callbacks, inlining
 from .handles import Value
 
 _WIDE = re.compile(r"64>|\b(?:u?int64|float64|complex128)\b")
@@ -61,20 +61,18 @@ def trace(
 ) -> tuple[ir.Module, Any]:
     """A module in the current context whose `main` is `function`, and the tree of its results."""
     lowered = [_CLEAN_THREADS.submit(_lower, function, arguments, p, x64) for p in platforms]
-    (text, tree), *others = [future.result() for future in lowered]
-    if any(other != text for other, _ in others):
+    (text, tree, functions), *others = [future.result() for future in lowered]
+    if any(other != text for other, _, _ in others):
         raise Declined(f"its replacement lowers differently for {' and '.join(platforms)}")
     module = ir.Module.parse(text)
     inlining.expose(module, max_shared_ops=math.inf)
-    for call in raw.walk(module.operation, {"stablehlo.custom_call"}):
-        if "_python_" in call.attributes["call_target_name"].value:
-            raise Error("a replacement cannot hold a host callback")
+    callbacks.adopt(module, functions)
     return module, tree
 
 
 def _lower(
     function: Callable[..., Any], arguments: Sequence[Any], platform: str, x64: bool
-) -> tuple[str, Any]:
+) -> tuple[str, Any, Sequence[Any]]:
     def replacement(*args: Any) -> Any:  # a new function each time, so that JAX caches nothing
         return function(*args)
 
@@ -85,7 +83,5 @@ def _lower(
         jax.numpy_dtype_promotion("standard"),
     ):
         traced = jax.jit(replacement, keep_unused=True).trace(*arguments)
-        # From JAX 0.12, an array that the function closes over would become an argument.
-        embedded = mlir.LoweringParameters(hoist_constants_as_args=False)
-        lowered = traced.lower(lowering_platforms=(platform,), _private_parameters=embedded)
-        return lowered.as_text(), lowered.out_tree
+        lowered = compat.lower_with_constants(traced, platform)
+        return lowered.as_text(), lowered.out_tree, compat.host_callbacks(lowered)

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 
 from jax.extend.mlir import ir
 
-from ..errors import Declined, Error, describe, suggestion
-from ..ir import raw
+from ..errors import Declined, Error, Miss, describe, suggestion
+from ..ir import costs, raw
 from ..ir.handles import Op, Value
 from . import gate
 from .remarks import Remark
@@ -43,6 +43,7 @@ class _Refusal:
     reads: list[Op | Value]
     time: int
     is_minor: bool
+    nearness: float | None  # of a miss
 
 
 class _Driver:
@@ -55,7 +56,7 @@ class _Driver:
                 _check_root(rule, root, rw._module.context)
                 self.rules[root].append(rule)
         # For an op that a rule made: the rules that led to it, oldest first.
-        self.lineage: dict[Op, tuple[str, ...]] = {}
+        self.lineage: dict[Op, tuple[Rule, ...]] = {}
         self.relevant: dict[Op, list[Rule]] = {}
         self.refusals: dict[tuple[Op, Rule], _Refusal] = {}
 
@@ -67,10 +68,19 @@ class _Driver:
         # A firing can enable a rule further off than its neighbours, so sweep until quiet.
         while sites and self.sweep(sites):
             sites = self.rw.ops(*self.rules)
+        self.rw._remarks += self.reasons()
+
+    def reasons(self) -> list[Remark]:
         explained = {op for (op, _), r in self.refusals.items() if not r.is_minor}
-        for (op, _), refusal in self.refusals.items():
-            if refusal.remark and not (refusal.is_minor and (op in explained or not op.is_alive)):
-                self.rw._remarks.append(refusal.remark)
+        shown = [
+            (rule, refusal.nearness, refusal.remark)
+            for (op, rule), refusal in self.refusals.items()
+            if refusal.remark and not (refusal.is_minor and (op in explained or not op.is_alive))
+        ]
+        nearest: dict[Rule, float] = {}
+        for rule, nearness, _ in shown:
+            nearest[rule] = max(nearness or 0, nearest.get(rule, 0))
+        return [remark for rule, nearness, remark in shown if nearness in (None, nearest[rule])]
 
     def sweep(self, sites: list[Op]) -> bool:
         """Depth first, so that a cycle is found before it can multiply."""
@@ -104,7 +114,7 @@ class _Driver:
         return self.relevant[op]
 
     def is_open(self, rule: Rule, op: Op) -> bool:
-        if rule.once and rule.name in self.lineage.get(op, ()):
+        if rule.once and rule in self.lineage.get(op, ()):
             return False
         earlier = self.refusals.get((op, rule))
         return earlier is None or self.rw._handles.is_stale(earlier.reads, earlier.time)
@@ -147,7 +157,7 @@ class _Driver:
                     return []
                 message = attempt.note or rule.summary or f"replaced {op.name}"
                 message += f"; {attempt.verdict}" if attempt.verdict else ""
-                remark = Remark("fired", rw.options.name, message, rule.name, op.source)
+                source, work = op.source, rw._erased_work
                 users = [user for result in op.results for user in result.users]
                 assert rw._site is not None
                 created = rw._site.created
@@ -158,8 +168,9 @@ class _Driver:
                 for value, build in attempt.redirections.items():
                     changed = rw._redirect(value, build) if value.is_alive else ([], [])
                     created, users = created + changed[0], users + changed[1]
+                work = rw._erased_work - work
         except Declined as reason:
-            self.refuse(rule, op, str(reason), attempt.is_screened_out)
+            self.refuse(rule, op, reason, attempt.is_screened_out)
             return None
         except Exception as error:
             place = f" at {op.source}" if op.is_alive and op.source else ""
@@ -169,23 +180,26 @@ class _Driver:
         finally:
             rw._attempt = None
 
-        rw._remarks.append(remark)
+        rw._remarks.append(Remark("fired", rw.options.name, message, rule.name, source, work))
         rw.firings += 1
         self.refusals.pop((op, rule), None)
-        lineage = (*self.lineage.pop(op, ()), rule.name)
+        lineage = (*self.lineage.pop(op, ()), rule)
         if len(lineage) > MAX_GENERATIONS:
-            names = ", ".join(dict.fromkeys(lineage[MAX_GENERATIONS // 2 :]))
-            place = f" at {remark.source}" if remark.source else ""
+            names = ", ".join(dict.fromkeys(r.name for r in lineage[MAX_GENERATIONS // 2 :]))
+            place = f" at {source}" if source else ""
             raise Error(f"these rules rewrite their own results in a cycle{place}: {names}")
         made = [inner for outer in created if outer.is_alive for inner in outer.walk()]
         self.lineage.update(dict.fromkeys(made, lineage))
         return made + users
 
-    def refuse(self, rule: Rule, op: Op, reason: str, is_minor: bool = False) -> None:
+    def refuse(self, rule: Rule, op: Op, reason: str | Declined, is_minor: bool = False) -> None:
         handles, remark = self.rw._handles, None
+        nearness = reason.nearness if isinstance(reason, Miss) else None
         if op not in self.lineage:
-            remark = Remark("declined", self.rw.options.name, reason, rule.name, op.source)
-        self.refusals[op, rule] = _Refusal(remark, handles.reads, handles.clock, is_minor)
+            message = "nearest miss: " * (nearness is not None) + str(reason)
+            name = self.rw.options.name
+            remark = Remark("declined", name, message, rule.name, op.source, costs.work(op))
+        self.refusals[op, rule] = _Refusal(remark, handles.reads, handles.clock, is_minor, nearness)
         handles.reads = []
 
 

@@ -4,6 +4,8 @@ from ..errors import UsageError, suggestion
 
 LEVELS = ("exact", "rounding", "fast")
 DEFAULT = "rounding"
+# How a reason begins if the level is all that holds a rule back.
+HELD_BACK = "it would apply at numerics="
 
 
 def check(level: object) -> str:

@@ -1,10 +1,8 @@
-"""What the passes did and did not do, and why."""
+"""What a pass did or did not do, and why."""
 
 import collections
 import dataclasses
-import itertools
-import linecache
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Literal
 
 from ..ir.locations import SourceLine
@@ -16,13 +14,17 @@ _NO_CHANGE = "changed nothing"
 
 @dataclasses.dataclass(frozen=True)
 class Remark:
-    """`rule` and `source` are None in a remark about a whole pass."""
+    """`rule` and `source` are None in a remark about a whole pass.
+
+    `work` is a rough count of the operations that were replaced, or were left alone.
+    """
 
     kind: Kind
     pass_name: str
     message: str
     rule: str | None = None
     source: SourceLine | None = None
+    work: int = 0
 
     @property
     def origin(self) -> str:
@@ -31,41 +33,6 @@ class Remark:
 
     def __str__(self) -> str:
         return f"{self.source}: " * bool(self.source) + f"{self.origin}: {self.message}"
-
-
-@dataclasses.dataclass(frozen=True)
-class Explanation:
-    """The remarks of one run. Printing it groups them by source line."""
-
-    remarks: tuple[Remark, ...]
-
-    @property
-    def fired(self) -> list[Remark]:
-        return [remark for remark in self.remarks if remark.kind == "fired"]
-
-    @property
-    def declined(self) -> list[Remark]:
-        return [remark for remark in self.remarks if remark.kind == "declined"]
-
-    def __str__(self) -> str:
-        lines = []
-        for (file, number), group in itertools.groupby(sorted(self.remarks, key=_line), _line):
-            if file:
-                code = linecache.getline(file, number).strip() if file.endswith(".py") else ""
-                lines.append(f"{file}:{number}: {code}".rstrip())
-            lines += _tally(group, indent="  " if file else "")
-        return "\n".join([*lines, f"{len(self.fired)} fired, {len(self.declined)} declined"])
-
-    __repr__ = __str__
-
-
-def _line(remark: Remark) -> tuple[str, int]:
-    return (remark.source.file, remark.source.line) if remark.source else ("", 0)
-
-
-def _tally(remarks: Iterable[Remark], indent: str) -> list[str]:
-    counts = collections.Counter(f"{r.kind:9}{r.origin}: {r.message}" for r in remarks)
-    return [indent + line + f" ({n} times)" * (n > 1) for line, n in counts.items()]
 
 
 def no_change(pass_name: str, remarks: Sequence[Remark]) -> Remark:

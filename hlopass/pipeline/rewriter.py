@@ -91,7 +91,7 @@ class Rewriter(FusingEditor):
     def require_numerics(self, level: str, why: str = "") -> None:
         """Declines unless the user allows `level`. For a rule whose need depends on the op."""
         if not levels.allows(self.numerics, level):
-            self.decline(f'it would apply at numerics="{level}"' + f", as {why}" * bool(why))
+            self.decline(f'{levels.HELD_BACK}"{level}"' + f", as {why}" * bool(why))
 
     def require_unsharded(self, op: Op) -> None:
         """Declines if XLA has yet to partition the op."""

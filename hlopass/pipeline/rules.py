@@ -21,10 +21,15 @@ RuleFunction = Callable[[Op, "Rewriter"], Value | Sequence[Value] | dict[Value, 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Rule:
     function: RuleFunction
-    roots: tuple[str, ...]
+    _roots: tuple[str, ...]
     numerics: str
     only: Callable[[Op], object] | None = None
     once: bool = False
+
+    @property
+    def roots(self) -> tuple[str, ...]:
+        """The names of the ops that it applies to."""
+        return self._roots
 
     def is_for(self, op: Op) -> bool:
         try:

@@ -12,7 +12,7 @@ from .registry import Registry
 from .remarks import Remark
 from .rewriter import Tuner
 from .steps import Outcome, PassStep, Step
-from .target import Target
+from .target import Target, warn_of_untested_jax
 
 
 class Observer:
@@ -38,6 +38,7 @@ class Pipeline:
         tuner: Tuner | None = None,
         registry: Registry | None = None,
     ) -> "Pipeline":
+        warn_of_untested_jax()
         steps = building.build(building.DEFAULT if spec is None else spec, registry)
         return Pipeline(steps, numerics.check(numerics.DEFAULT if level is None else level), tuner)
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import os
 import re
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +20,9 @@ PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 _PINS = (options.Field("cores", int, None), options.Field("jax", str, None))
 
 
+NEWEST_TESTED_JAX = "0.12.1"
+
+
 def _cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
@@ -27,6 +32,17 @@ def _cores() -> int:
 def parse_version(text: str) -> tuple[int, ...] | None:
     found = re.match(r"(\d+)\.(\d+)(?:\.(\d+))?", text)
     return tuple(int(part or 0) for part in found.groups()) if found else None
+
+
+@functools.cache
+def warn_of_untested_jax() -> None:
+    """Once in a process."""
+    if (parse_version(jax.__version__) or ()) > (parse_version(NEWEST_TESTED_JAX) or ()):
+        warnings.warn(
+            f"hlopass is tested up to JAX {NEWEST_TESTED_JAX}, and this is {jax.__version__}; "
+            "hlopass.verify shows whether it works on your program",
+            stacklevel=2,
+        )
 
 
 @dataclasses.dataclass(frozen=True)

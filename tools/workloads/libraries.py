@@ -38,7 +38,7 @@ def batch_norm(x: Array) -> Any:
     """Training-mode statistics, without the running averages."""
     import flax.linen as nn
 
-    norm = nn.BatchNorm(use_running_average=False, use_bias=False, use_spread=False, parent=None)
+    norm = nn.BatchNorm(use_running_average=False, use_bias=False, use_scale=False, parent=None)
     stats = {"mean": jnp.zeros(x.shape[-1]), "var": jnp.ones(x.shape[-1])}
     return norm.apply({"batch_stats": stats}, x, mutable=["batch_stats"])[0]
 

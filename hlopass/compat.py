@@ -41,6 +41,7 @@ class Compilation:
     module: Any
     platform: str
     device: Any
+    callbacks: list[Any]
     _options: Any
 
     def add_options(self, options: Mapping[str, Any]) -> None:
@@ -65,13 +66,19 @@ def _wrap_compiling() -> None:
 
     @functools.wraps(stock)
     def compile(
-        backend: Any, module: Any, devices: Any, options: Any, *rest: Any, **more: Any
+        backend: Any,
+        module: Any,
+        devices: Any,
+        options: Any,
+        callbacks: Any,
+        *rest: Any,
+        **more: Any,
     ) -> Any:
         platform = getattr(backend, "_raw_platform", backend.platform)
-        job = Compilation(module, platform, devices.flat[0], options)
+        job = Compilation(module, platform, devices.flat[0], list(callbacks), options)
         for hook in _before_compiling:
             hook(job)
-        return stock(backend, job.module, devices, options, *rest, **more)
+        return stock(backend, job.module, devices, options, job.callbacks, *rest, **more)
 
     compiler.compile_or_get_cached = compile
 
@@ -117,6 +124,10 @@ def scratch_context(outer: mlir.ModuleContext, module: Any, **changes: Any) -> m
     return outer.replace(module=module, lowering_cache={}, cached_primitive_lowerings={}, **changes)
 
 
+def is_for_export(context: mlir.ModuleContext) -> bool:
+    return context.lowering_parameters.for_export
+
+
 def partitions(context: mlir.ModuleContext) -> int:
     """Over how many devices XLA will spread what is being lowered, beyond any `shard_map`."""
     axes = context.axis_context
@@ -131,6 +142,12 @@ def lowering_device(context: mlir.ModuleContext) -> Any:
     if assigned := getattr(context.axis_context, "device_assignment", None):
         return assigned[0]
     return None if context.backend is None else context.backend.devices()[0]
+
+
+def lower_with_constants(traced: Any, platform: str) -> Any:
+    """From JAX 0.12, an array that the function closes over would become an argument."""
+    embedded = mlir.LoweringParameters(hoist_constants_as_args=False)
+    return traced.lower(lowering_platforms=(platform,), _private_parameters=embedded)
 
 
 def lower_afresh(traced: Any, platforms: tuple[str, ...] | None) -> Any:
@@ -165,7 +182,7 @@ def platforms(lowered: Any) -> tuple[str, ...]:
     return tuple(lowered._lowering._platforms)
 
 
-def host_callbacks(lowered: Any) -> Sequence[Callable[..., Any]]:
+def host_callbacks(lowered: Any) -> list[Callable[..., Any]]:
     return lowered._lowering.compile_args["host_callbacks"]
 
 

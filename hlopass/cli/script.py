@@ -1,0 +1,91 @@
+"""`hlopass-run`: a script under a pipeline."""
+
+import argparse
+import atexit
+import functools
+import itertools
+import json
+import os
+import pathlib
+import re
+import sys
+from collections.abc import Sequence
+
+from jax.extend.mlir import ir
+
+from ..check import tuning
+from ..errors import Error
+from ..frontend import installing
+from ..ir import raw, text
+from ..pipeline.runner import Pipeline
+from ..pipeline.target import Target
+from . import arguments, files, messages, plugins
+
+_PROGRAM = "hlopass-run"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Checks the flags, and then becomes an interpreter that has not imported JAX."""
+    flags = arguments.script_parser().parse_args(argv)
+    if status := messages.status_of(functools.partial(_check, flags), _PROGRAM):
+        return status
+    launcher = os.path.join(os.path.dirname(__file__), "launcher.py")
+    sys.stdout.flush()
+    os.execv(sys.executable, [sys.executable, "-P", launcher, json.dumps(vars(flags))])
+
+
+def _check(flags: argparse.Namespace) -> None:
+    if not (flags.is_module or os.path.exists(flags.script)):
+        raise Error(f"cannot run {flags.script}: no such file")
+    flags.load = list(map(os.path.abspath, flags.load))  # the script may change directory
+    _pipeline(flags)
+    if flags.dump is not None:
+        flags.dump = os.path.abspath(flags.dump)
+        try:
+            os.makedirs(flags.dump, exist_ok=True)
+        except OSError as error:
+            raise Error(f"cannot make the folder {flags.dump}: {error.strerror}") from None
+
+
+def _pipeline(flags: argparse.Namespace) -> Pipeline:
+    return tuning.pipeline(flags.pipeline, flags.numerics, flags.tune, plugins.registry(flags.load))
+
+
+def start(flags: argparse.Namespace) -> None:
+    """In the script's process, as soon as it has imported JAX."""
+    installation = installing.add(_Dumping(_pipeline(flags), flags.dump))
+
+    def finish() -> None:
+        messages.status_of(installation.remove, _PROGRAM)
+        if flags.explain:
+            messages.explain(installation.explain(), flags.explain)
+        if flags.explain != "json":
+            counts = f"changed {installation.changed} of {installation.seen} modules"
+            messages.say(_PROGRAM, "note", counts + f", saved in {flags.dump}" * bool(flags.dump))
+
+    atexit.register(finish)
+
+
+class _Dumping(installing.Installation):
+    """Numbers go on from those in the folder, so that no file is overwritten."""
+
+    def __init__(self, pipeline: Pipeline, folder: str | None) -> None:
+        super().__init__(pipeline, None)
+        self._folder = folder and pathlib.Path(folder)
+        taken = (re.match(r"\d+(?=-)", name) for name in (os.listdir(folder) if folder else ()))
+        self._numbers = itertools.count(max((int(m[0]) + 1 for m in taken if m), default=0))
+
+    def _rewrite(self, original: ir.Module, target: Target) -> ir.Module:
+        name = re.sub(r"\W", "_", raw.symbol_name(original.operation), flags=re.ASCII)[:80]
+        stem = f"{next(self._numbers):04}-{name}"
+        self._save(original, stem)  # first, in case the pipeline fails on it
+        module = super()._rewrite(original, target)
+        if module is not original:
+            self._save(module, f"{stem}.rewritten")
+        return module
+
+    def _save(self, module: ir.Module, stem: str) -> None:
+        if self._folder:
+            with module.context, ir.Location.unknown():
+                printed = text.to_text(module, locations=True)
+            files.write(str(self._folder / f"{stem}.mlir"), printed.encode())
