@@ -9,6 +9,7 @@ exit status 1.
 import argparse
 import functools
 import os
+import pathlib
 import platform
 import statistics
 import sys
@@ -16,6 +17,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import chart
 import jax
 import jax.numpy as jnp
 import memory_benchmark
@@ -34,6 +36,7 @@ SUITES = {
     "algebra": algebra.SUITE,
     "applications": applications.SUITE,
 }
+_ENZYME = "Enzyme-JAX"
 MIN_RATIO, MAX_EXTRA_COMPILE_SECONDS = 0.95, 0.5
 # With these, glibc keeps freed memory, so that a large temporary costs no page faults.
 WARM_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "16000000000"}
@@ -58,7 +61,10 @@ def require_close(actual: Any, expected: Any, tolerance: float) -> None:
         np.testing.assert_allclose(np.asarray(got, float), wanted, tolerance, tolerance * scale)
 
 
-def time_workload(name: str, workload: Workload, flags: argparse.Namespace) -> tuple[float, bool]:
+def time_workload(
+    name: str, workload: Workload, flags: argparse.Namespace
+) -> tuple[dict[str, float], bool]:
+    """The speed-ups of hlopass and its rivals, and whether its goals are met."""
     arrays = workload.arguments(flags.scale)
     args = jax.device_put(arrays)
     jax.eval_shape(workload.function, *args)  # so that neither side pays for a library's import
@@ -73,9 +79,9 @@ def time_workload(name: str, workload: Workload, flags: argparse.Namespace) -> t
     if flags.rivals and (enzyme := rivals.enzyme(workload.function)):
         try:
             require_close(enzyme(*args), expected, 1e-3)
-            others["Enzyme"] = functools.partial(enzyme, *args)
+            others[_ENZYME] = functools.partial(enzyme, *args)
         except Exception as error:
-            remark = f"   Enzyme fails ({type(error).__name__})"
+            remark = f"   {_ENZYME} fails ({type(error).__name__})"
     if flags.rivals and name in rivals.NUMPY:
         others["NumPy"] = functools.partial(rivals.NUMPY[name], *arrays)
         require_close(others["NumPy"](), expected, 1e-3)
@@ -91,12 +97,13 @@ def time_workload(name: str, workload: Workload, flags: argparse.Namespace) -> t
     label = "control" if workload.is_control else f"{workload.goal:g}x" if workload.goal else ""
     line = f"{name:26}" + "".join(f"{t * 1e3:11.3f}" for t in np.median(rounds[:, :2], axis=0))
     line += f"{ratio:8.2f}x{label:>9}{extra:+9.2f}   {before:,} -> {after:,}"
-    line += "".join(f"   {who} {speedup(rounds, i):.2f}x" for i, who in enumerate(others, 2))
+    ratios = {who: speedup(rounds, index) for index, who in enumerate(others, 2)}
+    line += "".join(f"   {who} {theirs:.2f}x" for who, theirs in ratios.items())
     if flags.verify:
         verdict = hlopass.verify(jitted, *arrays)
         is_met &= verdict.ok
         remark += "   verified" if verdict.ok else f"\n{verdict}"
-    return ratio, report(line + remark, is_met)
+    return {"hlopass": ratio} | ratios, report(line + remark, is_met)
 
 
 def time_suite(title: str, suite: Suite, names: list[str], flags: argparse.Namespace) -> bool:
@@ -110,10 +117,19 @@ def time_suite(title: str, suite: Suite, names: list[str], flags: argparse.Names
             print(f"{name:26}left out: no {error.name}; install tools/workloads/requirements.txt")
     is_met = all(is_met for _, is_met in results.values())
     if len(results) == len(suite):
-        mean = statistics.geometric_mean(results[n][0] for n in names if not suite[n].is_control)
+        counted = [results[name][0] for name in names if not suite[name].is_control]
+        mean = statistics.geometric_mean(ratios["hlopass"] for ratios in counted)
         goal = suite.goal if flags.scale == 1 and not flags.warm_allocator else None
         line = f"geometric mean without the controls: {mean:.2f}x"
         is_met &= report(line + (f" (at least {goal:g}x)" if goal else ""), mean >= (goal or 0))
+        if theirs := [ratios[_ENZYME] for ratios in counted if _ENZYME in ratios]:
+            print(
+                f"{_ENZYME}'s, on {len(theirs)} programs: {statistics.geometric_mean(theirs):.2f}x"
+            )
+    if flags.chart and results:
+        heading = f"Speed-up over jax.jit on {title}.py: JAX {jax.__version__}, {hlopass.Target().cores} CPU cores"
+        drawn = chart.svg(heading, {name: ratios for name, (ratios, _) in results.items()})
+        (flags.chart / f"{title}.svg").write_text(drawn)
     return is_met
 
 
@@ -166,6 +182,7 @@ def main() -> int:
     parser.add_argument("--scale", type=float, default=1, help="of each program's work")
     parser.add_argument("--rivals", action="store_true", help="time Enzyme-JAX and NumPy too")
     parser.add_argument("--verify", action="store_true", help="run hlopass.verify on each too")
+    parser.add_argument("--chart", type=pathlib.Path, help="a folder for an SVG of each suite")
     parser.add_argument("--warm-allocator", action="store_true", help="have glibc keep its pages")
     flags = parser.parse_args()
     everything = [*SUITES, "memory", "dispatch", "pipeline"]

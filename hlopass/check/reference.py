@@ -21,7 +21,7 @@ from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
 
 from ..ir import inlining, kinds, raw, tracing, values
-from . import expressions
+from . import convolutions, expressions
 
 # The random error is up to this many ε: more than real rounding, so that it crosses any threshold
 # that real rounding can.
@@ -32,7 +32,6 @@ _NARROW = re.compile(r"(?<=[<x])(?:bf16|f16|f32|f8E\w+)(?=>)")
 _ISLANDS = {"chlo.next_after", "sdy.constant"} | kinds.named(
     "stablehlo", "bitcast_convert constant custom_call rng_bit_generator"
 )
-_CONTROL_FLOW = kinds.named("stablehlo", "case if while")
 _ADDS = kinds.named("stablehlo", "add subtract")
 _PRODUCTS = kinds.named("stablehlo", "convolution dot dot_general") | {"chlo.ragged_dot"}
 _REDUCTIONS = kinds.named(
@@ -65,6 +64,7 @@ def build(harnessed: ir.Module, scope: Scope, after: ir.Module | None = None) ->
         noise = _Noise(_widen(module), ops, scope, kept)
         noise.add_to(block, block.add_argument(values.tensor_type((), np.uint64), main.location))
         raw.update_signature(main)
+        convolutions.expand(module)
         module.operation.verify()
     return module
 
@@ -144,7 +144,7 @@ class _Noise:
             if op.name == "sdy.manual_computation":
                 body = _with_operand(op, seed)
                 self.add_to(body, body.arguments[len(body.arguments) - 1])
-            elif op.name in _CONTROL_FLOW:
+            elif op.name in kinds.CONTROL_FLOW:
                 for region in op.regions:
                     self.add_to(region.blocks[0], seed)
             elif raw.address(op) in self.original_ops:

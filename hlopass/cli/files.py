@@ -1,13 +1,16 @@
 """Reading the input, and writing the output whole or not at all."""
 
+import itertools
 import os
 import sys
+from typing import BinaryIO
 
 from ..errors import Error
 from ..ir import text
 from ..storage import write_atomically
 
 STANDARD_STREAM = "-"
+_PIECE = 1 << 20
 
 
 def display_name(path: str) -> str:
@@ -18,12 +21,18 @@ def read(path: str) -> bytes:
     """Stops just past the size limit, so that an endless input is refused too."""
     try:
         if path == STANDARD_STREAM:
-            return sys.stdin.buffer.read(text.MAX_BYTES + 1)
+            return _read_up_to_the_limit(sys.stdin.buffer)
         text.check_size(os.path.getsize(path), path)
         with open(path, "rb") as file:
-            return file.read(text.MAX_BYTES + 1)
+            return _read_up_to_the_limit(file)
     except OSError as error:
         raise Error(f"cannot read {display_name(path)}: {error.strerror}") from None
+
+
+def _read_up_to_the_limit(file: BinaryIO) -> bytes:
+    """In pieces, because `read(n)` sets aside n bytes however few there are."""
+    pieces = iter(lambda: file.read(_PIECE), b"")
+    return b"".join(itertools.islice(pieces, text.MAX_BYTES // _PIECE + 1))
 
 
 def write(path: str, data: bytes) -> None:

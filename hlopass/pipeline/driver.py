@@ -19,8 +19,8 @@ from .rules import Candidate, Rule
 MAX_GENERATIONS = 128
 
 
-def apply(rules: Sequence[Rule], rw: Rewriter) -> None:
-    _Driver(rules, rw).run()
+def apply(rules: Sequence[Rule], rw: Rewriter, in_turns: bool = False) -> None:
+    _Driver(rules, rw).run([[rule] for rule in rules] if in_turns else [rules])
 
 
 def apply_at(op: Op, candidate: Candidate, rw: Rewriter) -> None:
@@ -50,6 +50,7 @@ class _Driver:
     def __init__(self, rules: Sequence[Rule], rw: Rewriter) -> None:
         self.rw = rw
         self.selector = rw.options.selector
+        self.turn = rules
         self.rules: dict[str, list[Rule]] = collections.defaultdict(list)
         for rule in rules:
             for root in rule.roots:
@@ -60,14 +61,16 @@ class _Driver:
         self.relevant: dict[Op, list[Rule]] = {}
         self.refusals: dict[tuple[Op, Rule], _Refusal] = {}
 
-    def run(self) -> None:
+    def run(self, turns: Sequence[Sequence[Rule]]) -> None:
         sites = self.rw.ops(*self.rules) if self.rules else []
         if not any(map(self.rules_for, sites)):
             wanted = f"the module has no {' or '.join(self.rules)}" + " of its kind" * bool(sites)
             self.rw.remark("declined", wanted if self.rules else "it has no rule to apply")
         # A firing can enable a rule further off than its neighbours, so sweep until quiet.
-        while sites and self.sweep(sites):
-            sites = self.rw.ops(*self.rules)
+        for turn in turns:
+            self.turn = turn
+            while sites and self.sweep(sites):
+                sites = self.rw.ops(*self.rules)
         self.rw._remarks += self.reasons()
 
     def reasons(self) -> list[Remark]:
@@ -114,7 +117,7 @@ class _Driver:
         return self.relevant[op]
 
     def is_open(self, rule: Rule, op: Op) -> bool:
-        if rule.once and rule in self.lineage.get(op, ()):
+        if rule not in self.turn or (rule.once and rule in self.lineage.get(op, ())):
             return False
         earlier = self.refusals.get((op, rule))
         return earlier is None or self.rw._handles.is_stale(earlier.reads, earlier.time)

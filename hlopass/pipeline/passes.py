@@ -81,10 +81,7 @@ class Pass:
         return None
 
     def run(self, rw: Rewriter) -> None:
-        enabled = self.enabled_rules
-        in_turns = self.takes_turns and enabled and rw.ops(*driver.roots(enabled))
-        for rules in [[rule] for rule in enabled] if in_turns else [enabled]:
-            driver.apply(rules, rw)
+        driver.apply(self.enabled_rules, rw, self.takes_turns)
 
 
 @dataclasses.dataclass(frozen=True)

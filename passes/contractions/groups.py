@@ -8,9 +8,9 @@ from hlopass import Op, Value
 from hlopass.errors import Declined
 from hlopass.ir import costs, producers
 
+from ..common.reducers import is_sum
 from . import einsums, masks
 from .einsums import DOT, PRECISIONS, Labels
-from .selections import is_sum
 
 REDUCE, MULTIPLY = "stablehlo.reduce", "stablehlo.multiply"
 MAX_FACTORS = 10

@@ -14,7 +14,7 @@ from jax import lax
 
 from hlopass import Op, Rewriter, Value, rule
 
-from .. import hints
+from ..common import hints
 from . import einsums, groups
 from .einsums import DOT, Labelled, Labels
 from .groups import IN_LIBRARY, IN_LOOP, MULTIPLY, REDUCE, Group

@@ -12,6 +12,7 @@ from hlopass import Op, Rewriter, Value, rule
 from hlopass.errors import Declined
 from hlopass.ir import costs, evaluating, kinds
 
+from ..common.reducers import is_sum
 from . import masks, picking
 from .einsums import DOT, Labelled
 from .picking import POINTS, Picker, Picks, Points, Window
@@ -172,15 +173,6 @@ def sum_only_masked(op: Op, rw: Rewriter) -> Value:
         labels=tuple(names.get(axis, axis) for axis in range(value.ndim) if axis not in summed),
         shape=op.result.shape,
     )
-
-
-def is_sum(reduce: Op) -> bool:
-    *body, end = reduce.blocks[0]
-    if len(reduce.results) != 1 or len(body) != 1 or body[0].name != "stablehlo.add":
-        return False
-    is_plain = {*body[0].operands} == {*reduce.arguments} and end.operands == body[0].results
-    is_typed = reduce.result.dtype == reduce.operands[0].dtype != bool
-    return is_plain and is_typed and reduce.operands[1].constant == 0
 
 
 def _objection_to_masked(value: Value, share: float, ops: list[Op]) -> str | None:

@@ -2,13 +2,12 @@
 
 import dataclasses
 
-from hlopass import SelectivePass, Target
-
+from ..common.cpu import CpuPass
 from . import as_dots, fourier, layout, shifts
 
 
 @dataclasses.dataclass(frozen=True)
-class SpecializeConvolutions(SelectivePass):
+class SpecializeConvolutions(CpuPass):
     """Give a convolution a fast layout, or turn it into a dot, shifted adds or an FFT"""
 
     # The first that applies is used.
@@ -21,9 +20,3 @@ class SpecializeConvolutions(SelectivePass):
         layout.channels_last,
     )
     default_position = 40
-    merges_duplicates = True
-
-    def unsupported(self, target: Target) -> str | None:
-        if target.platform != "cpu":
-            return f"its rules are tuned for CPU, and the target is {target}"
-        return None

@@ -8,7 +8,7 @@ from jax import lax
 
 from hlopass import Op, Rewriter, Value, rule
 
-from .. import hints
+from ..common import hints
 from . import convolution, emitting
 from .convolution import CONVOLUTION, Axis, Convolution, padded, windows
 from .shifts import Hint

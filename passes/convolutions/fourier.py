@@ -9,7 +9,7 @@ import numpy as np
 
 from hlopass import Op, Rewriter, Value, rule
 
-from .. import hints
+from ..common import hints
 from . import convolution
 from .convolution import CONVOLUTION, Convolution, padded
 

@@ -16,7 +16,7 @@ from jax import lax
 
 from hlopass import Op, Rewriter, Value, rule
 
-from .. import hints
+from ..common import arithmetic, hints
 from . import convolution, emitting
 from .convolution import CONVOLUTION, Axis, Convolution, padded, windows
 
@@ -103,7 +103,9 @@ def _sum_of_taps(
     part = [dataclasses.replace(axis, taps=n) for axis, n in zip(axes, counts, strict=True)]
 
     def chunk(x: jax.Array, weights: jax.Array, axes: Sequence[Axis]) -> jax.Array:
-        return _pairwise([window * weights[tap] for tap, window in windows(x, axes, first)])
+        return arithmetic.pairwise(
+            jnp.add, (part * weights[tap] for tap, part in windows(x, axes, first))
+        )
 
     whole = [axis.taps // n for axis, n in zip(axes, counts, strict=True)]
     if math.prod(whole) == 1 and part == list(axes):
@@ -147,12 +149,6 @@ def _chunk(taps: Sequence[int]) -> list[int]:
         counts.append(-(-n // -(-n // room)))
         room = room // n if n <= room else 1
     return counts[::-1]
-
-
-def _pairwise(terms: list[jax.Array]) -> jax.Array:
-    """Which has less error than a running sum, and a shorter chain of adds to wait for."""
-    half = len(terms) // 2
-    return _pairwise(terms[:half]) + _pairwise(terms[half:]) if half else terms[0]
 
 
 def _is_kernel_gradient(op: Op) -> bool:

@@ -9,7 +9,8 @@ from jax import lax
 
 from hlopass import Op, Rewriter, Value
 
-from ..reductions.combiners import body_op
+from ..common import arithmetic
+from ..common.reducers import body_op
 from .factors import Factor, Kind
 from .tiles import Tile, signed
 
@@ -82,16 +83,14 @@ class _Sum(Accumulator):
 
 
 def _added(term: jax.Array, total: jax.Array, error: jax.Array | None = None) -> list[jax.Array]:
-    """With an error, Knuth's two-sum."""
-    new = total + term
     if error is None:
-        return [new]
-    taken = new - total
-    return [new, error + ((total - (new - taken)) + (term - taken))]
+        return [total + term]
+    new, lost = arithmetic.two_sum(total, term)
+    return [new, error + lost]
 
 
 def _corrected(total: jax.Array, error: jax.Array | None = None) -> jax.Array:
-    return total if error is None else jnp.where(jnp.isfinite(error), total + error, total)
+    return total if error is None else arithmetic.corrected(total, error)
 
 
 class _Reduction(_Whole):

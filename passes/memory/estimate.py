@@ -10,14 +10,14 @@ from collections.abc import Collection, Iterable, Sequence
 
 from hlopass import Op, Rewriter, Value
 from hlopass.errors import Declined
-from hlopass.ir.kinds import BROADCAST, ELEMENTWISE, named
+from hlopass.ir.kinds import BROADCAST, CONTROL_FLOW, ELEMENTWISE, named
 
 Block = Sequence[Op]
 
 _REPEATING = {BROADCAST, "stablehlo.constant", "stablehlo.iota"}
 _FUSING = ELEMENTWISE | _REPEATING | named("stablehlo", "bitcast_convert reshape transpose")
 _IN_PLACE = named("stablehlo", "dynamic_update_slice scatter")
-_NESTING = named("stablehlo", "case if while") | {"sdy.manual_computation", "sdy.named_computation"}
+_NESTING = CONTROL_FLOW | {"sdy.manual_computation", "sdy.named_computation"}
 # What an op may take besides its results, in multiples of its first operand. That covers sorting
 # with indices, and the partial results of `restructure-reductions`.
 _SCRATCH = {

@@ -8,12 +8,11 @@ from jax.extend.mlir import ir
 
 from hlopass import Op, Rewriter, Value
 from hlopass.errors import Declined
+from hlopass.ir.kinds import CONTROL_FLOW
 
 from . import estimate, factors
 from .estimate import Block
 from .picks import is_pick
-
-_CAPTURING = "stablehlo.case", "stablehlo.if", "stablehlo.while"
 
 
 def _is_large(value: Value, budget: int) -> bool:
@@ -65,7 +64,7 @@ def recompute_in_regions(block: Block, budget: int, rw: Rewriter) -> bool:
         return sorted(cone, key=places.__getitem__)
 
     for op in block:
-        cone = cone_of([op]) if op.is_alive and op.name in _CAPTURING else []
+        cone = cone_of([op]) if op.is_alive and op.name in CONTROL_FLOW else []
         if cone and not _may_meet_own_pick(cone, op, budget):
             holder = rw.capture_invariants(op) if op.name == "stablehlo.while" else op
             for inner in holder.blocks:

@@ -9,7 +9,7 @@ from hlopass import Op
 from hlopass.errors import Declined
 from hlopass.ir.kinds import ELEMENTWISE
 
-from ..reductions.combiners import body_op
+from ..common.reducers import body_op
 from .estimate import is_splat
 
 # Of the reducers for which repeating a term matters.

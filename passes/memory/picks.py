@@ -14,7 +14,7 @@ from hlopass import Op
 from hlopass.ir.kinds import named
 from hlopass.ir.producers import is_move
 
-from ..reductions.consistency import may_select
+from ..common.reducers import may_select
 
 _PICKING = named("stablehlo", "gather reduce reduce_window slice sort") | {"chlo.top_k"}
 

@@ -10,7 +10,7 @@ from jax import lax
 
 from hlopass import Op, Rewriter, Value
 
-from .. import hints
+from ..common import arithmetic, hints
 from .factors import Factor, Kind
 from .sweeps import Sweep
 
@@ -69,7 +69,9 @@ class Tile:
             operands[1] = self.rebased(op, axis, clamps=False)[0]
         specs = [self.spec(value, axis) for value in op.results]
         if op.name == "stablehlo.constant":
-            one = self._rw.emit(_scalar, number=op.result.constant, dtype=op.result.dtype)
+            one = self._rw.emit(
+                arithmetic.filled, shape=(), number=op.result.constant, dtype=op.result.dtype
+            )
             parts = [self._rw.emit(lax.broadcast, one, sizes=specs[0].shape)]
         elif op.name == "stablehlo.iota" and op.attr("iota_dimension") == axis:
             start = self.start(op.result.shape[axis])
@@ -123,10 +125,6 @@ class Tile:
 
 def _start(index: jax.Array, width: int, length: int) -> jax.Array:
     return index * width if length % width == 0 else jnp.minimum(index * width, length - width)
-
-
-def _scalar(number: float, dtype: np.dtype) -> np.ndarray:
-    return np.array(number).astype(dtype)
 
 
 def _counted(start: jax.Array, spec: jax.ShapeDtypeStruct, axis: int) -> jax.Array:

@@ -2,8 +2,7 @@
 
 import dataclasses
 
-from hlopass import SelectivePass, Target
-
+from ..common.cpu import CpuPass
 from . import (
     argmax,
     chains,
@@ -23,7 +22,7 @@ from . import (
 
 
 @dataclasses.dataclass(frozen=True)
-class RestructureReductions(SelectivePass):
+class RestructureReductions(CpuPass):
     """Restructure reductions, scans and windows so that XLA:CPU fuses and vectorizes them"""
 
     # Of those for the same op, the first that applies is used.
@@ -46,9 +45,3 @@ class RestructureReductions(SelectivePass):
         pool_gradient.select_by_place,
     )
     default_position = 100
-    merges_duplicates = True
-
-    def unsupported(self, target: Target) -> str | None:
-        if target.platform != "cpu":
-            return f"its rules are tuned for CPU, and the target is {target}"
-        return None

@@ -17,7 +17,7 @@ from hlopass import Op, Rewriter, Value, rule
 from hlopass.ir.producers import ProducerGraph
 from hlopass.ir.slicing import Slicer
 
-from .. import hints
+from ..common import hints
 from . import blocks, xla_cpu
 from .combiners import FLOATS, HALF
 

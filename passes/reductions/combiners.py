@@ -12,7 +12,9 @@ from jax import lax
 
 from hlopass import Op, Rewriter, Value
 
-from ..hints import opaque
+from ..common import arithmetic
+from ..common.hints import opaque
+from ..common.reducers import body_op
 from . import xla_cpu
 
 HALF = (jnp.dtype("float16"), jnp.dtype("bfloat16"))
@@ -91,11 +93,7 @@ class Combiner:
         return functools.reduce(_FUNCTIONS[self.name], terms)
 
     def combine_pairwise(self, terms: Iterable[jax.Array]) -> jax.Array:
-        """As a balanced tree, whose error grows with the logarithm of the number of terms."""
-        level = list(terms)
-        while len(level) > 1:
-            level = [self.combine(*level[i : i + 2]) for i in range(0, len(level), 2)]
-        return level[0]
+        return arithmetic.pairwise(self.combine, terms)
 
     def combine_opaquely(self, a: jax.Array, b: jax.Array, ballast: int = 0) -> jax.Array:
         """A reducer that YNNPACK does not take. XLA's cost model counts `ballast` more ops."""
@@ -131,16 +129,6 @@ class Combiner:
         rows = jnp.pad(rows, [(0, -len(rows) % depth)] + [(0, 0)] * (rows.ndim - 1))
         blocks = rows.reshape(depth, -1, *rows.shape[1:]).astype(np.float64)
         return self.reduce(self.reduce_in_loop(blocks, (0,)), (0,)).astype(x.dtype)
-
-
-def body_op(op: Op, region: int = -1) -> Op | None:
-    """The op that a region of two arguments consists of, if it returns just that op's result."""
-    *body, terminator = op.blocks[region]
-    if len(body) != 1 or terminator.operands != body[0].results:
-        return None
-    arguments = body[0].operands
-    is_binary = len(set(arguments)) == len(arguments) == 2
-    return body[0] if is_binary and set(arguments) <= set(op.arguments) else None
 
 
 def of(op: Op, operand: Value, init: Value, rw: Rewriter) -> Combiner:

@@ -15,7 +15,8 @@ from hlopass import Op, Rewriter, Value
 from hlopass.ir.kinds import ELEMENTWISE, named
 from hlopass.ir.producers import MAX_GRAPH_OPS, ProducerGraph, is_move
 
-from .. import hints
+from ..common import hints
+from ..common.reducers import may_select
 from . import xla_cpu
 from .reduction import Reduction
 
@@ -139,13 +140,3 @@ def _rounds_by_context(value: Value, arguments: bool) -> bool:
     if not is_narrow and not value.type.endswith(("f32>", "f64>")):
         return False
     return arguments if op is None else op.name in (ELEMENTWISE if is_narrow else _PRODUCTS)
-
-
-def may_select(op: Op) -> bool:
-    """Whether its results may be elements of its operands, as those of a sort or a gather are."""
-    if op.name == "stablehlo.reduce":
-        return all(inner.name != "stablehlo.add" for inner in op.blocks[0])
-    if op.name == "stablehlo.while" and op.operands:  # unless it is just `hints.stored`
-        flag = op.operands[0].owner
-        return flag is None or flag.name != "stablehlo.optimization_barrier"
-    return op.name not in ("stablehlo.dot_general", "stablehlo.convolution")

@@ -11,7 +11,7 @@ from hlopass import Op, Rewriter, Target, Value, rule
 from hlopass.ir.producers import ProducerGraph, long_axes
 from hlopass.ir.slicing import Cut, Slicer, View
 
-from .. import hints
+from ..common import hints
 from . import consistency, unrolling, xla_cpu
 from .combiners import FLOATS, Combiner
 from .unrolling import Guard

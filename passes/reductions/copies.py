@@ -9,7 +9,8 @@ from hlopass.ir.kinds import BROADCAST, ELEMENTWISE
 from hlopass.ir.producers import ProducerGraph, is_move, long_axes
 from hlopass.ir.slicing import Cut, Finish, View
 
-from .. import hints
+from ..common import hints
+from ..common.reducers import may_select
 from . import consistency, xla_cpu
 
 # Recomputing more ops than this took longer than reading their stored result.
@@ -52,9 +53,7 @@ def must_agree(graph: ProducerGraph, is_selection: bool) -> bool:
     shared = [op for op in graph.shared if op in graph.ops]
     ends = (end for op in shared for end in consistency.consumers(op.result) if end.results)
     return bool(shared) and (
-        is_selection
-        or any(map(consistency.may_select, ends))
-        or consistency.meets_own_extreme(graph.roots)
+        is_selection or any(map(may_select, ends)) or consistency.meets_own_extreme(graph.roots)
     )
 
 

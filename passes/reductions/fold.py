@@ -12,7 +12,7 @@ from hlopass.ir.kinds import TRANSCENDENTAL
 from hlopass.ir.producers import ProducerGraph
 from hlopass.ir.slicing import Finish, Slicer
 
-from .. import hints
+from ..common import hints
 from . import blocks, consistency, xla_cpu
 from .blocks import Blocks
 from .combiners import Combiner, with_float64

@@ -1,12 +1,11 @@
 """A gather of a few elements, moved above the elementwise work on all of them."""
 
-import jax
-import numpy as np
 from jax import lax
 
 from hlopass import Op, Rewriter, Value, rule
 from hlopass.ir.producers import ProducerGraph
 
+from ..common import arithmetic
 from . import copies
 
 # A gathered element costs about as much as this many in a vectorized loop.
@@ -38,7 +37,7 @@ def gather_first(op: Op, rw: Rewriter) -> Value:
             if owner is not None and owner in graph.ops:
                 part = rw.clone(owner, [gathered(v) for v in owner.operands], shape)
             elif (number := value.constant) is not None:  # XLA must simplify both copies alike
-                part = rw.emit(_filled, shape=shape, number=number, dtype=value.dtype)
+                part = rw.emit(arithmetic.filled, shape=shape, number=number, dtype=value.dtype)
             else:
                 part = rw.clone(op, [private(value), indices], shape, value.dtype)
             done[value] = agree(graph.source(value), part)
@@ -53,10 +52,6 @@ def gather_first(op: Op, rw: Rewriter) -> Value:
         return rw.clone(owner, [source], value.shape)
 
     return gathered(operand)
-
-
-def _filled(shape: tuple[int, ...], number: float, dtype: np.dtype) -> jax.Array:
-    return lax.broadcast(np.array(number).astype(dtype), shape)
 
 
 def _objection(op: Op, graph: ProducerGraph) -> str | None:

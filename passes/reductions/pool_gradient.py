@@ -10,7 +10,8 @@ from jax import lax
 
 from hlopass import Op, Rewriter, Value, rule
 
-from .. import hints
+from ..common import hints
+from ..common.reducers import body_op
 from . import combiners, consistency, window
 from .combiners import Combiner
 from .separable import taps
@@ -27,7 +28,7 @@ def select_by_place(op: Op, rw: Rewriter) -> Value:
     """select_and_scatter(x, g) -> where(place of each window's winner == own place, g, 0)"""
     operand, source, init = op.operands
     combiner, spans = combiners.of(op, source, init, rw), window.spans(op)
-    select = combiners.body_op(op, region=0)
+    select = body_op(op, region=0)
     direction = select.attr("comparison_direction") if select else None
     if (
         select is None

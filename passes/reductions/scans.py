@@ -9,7 +9,7 @@ from jax import lax
 
 from hlopass import Op, Rewriter, Target, Value, rule
 
-from .. import hints
+from ..common import arithmetic, hints
 from . import window
 from .combiners import Combiner, with_float64
 
@@ -73,11 +73,8 @@ def _scanned(x: jax.Array, combiner: Combiner, axis: int, reverse: bool) -> jax.
 def _compensated_sum(
     total: jax.Array, error: jax.Array, term: jax.Array
 ) -> tuple[tuple[jax.Array, jax.Array], jax.Array]:
-    """Knuth's two-sum. Once the total is not finite, its error means nothing."""
-    new = hints.opaque(total + term)
-    taken = hints.opaque(new - total)
-    error += (total - hints.opaque(new - taken)) + (term - taken)
-    return (new, error), jnp.where(jnp.isfinite(new), new + error, new)
+    new, lost = arithmetic.two_sum(total, term, hints.opaque)
+    return (new, error + lost), arithmetic.corrected(new, error + lost)
 
 
 def _objection(operand: Value, axis: int, target: Target) -> str | None:

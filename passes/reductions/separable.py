@@ -13,7 +13,7 @@ from jax import lax
 from hlopass import Op, Rewriter, Target, Value, rule
 from hlopass.ir.kinds import ELEMENTWISE
 
-from .. import hints
+from ..common import hints
 from . import consistency, window, xla_cpu
 from .combiners import Combiner, with_float64
 from .window import Span

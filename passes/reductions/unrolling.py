@@ -15,7 +15,7 @@ from hlopass.ir.kinds import TRANSCENDENTAL
 from hlopass.ir.producers import ProducerGraph
 from hlopass.ir.slicing import Finish
 
-from .. import hints
+from ..common import hints
 from . import consistency, copies
 from .combiners import Combiner
 

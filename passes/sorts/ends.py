@@ -11,7 +11,7 @@ from jax import lax
 from hlopass import Op, Rewriter, Value, rule
 from hlopass.ir import evaluating, kinds, producers
 
-from .. import hints
+from ..common import hints
 from . import sorting
 from .sorting import SORT, Sort
 

@@ -5,12 +5,13 @@ from typing import Any
 from hlopass import Op, Rewriter
 from hlopass.gpu import streams
 from hlopass.gpu.streams import ANNOTATION
+from hlopass.ir import kinds
 from hlopass.ir.sealing import INNER_CALLS
 
 from .costs import CONSTANTS
 
 # Other ops' regions, such as a reduction's, are scalar code inside one kernel.
-CONTROL_FLOW = ("stablehlo.while", "stablehlo.case", "stablehlo.if", "sdy.manual_computation")
+CONTROL_FLOW = (*kinds.CONTROL_FLOW, "sdy.manual_computation")
 _PLAIN = {"inlineable": None}
 
 

@@ -10,6 +10,7 @@ from jax import lax
 from jax.sharding import NamedSharding, PartitionSpec
 
 import hlopass
+from hlopass.check import convolutions
 from support import assert_close, mesh, normal, spec, whole
 from support.rules import alone, assert_as_accurate, fired, reasons, rewritten, run_both
 
@@ -90,6 +91,18 @@ def test_any_convolution_forward_and_backward(rule, seeds=range(6)):
             firings += 1
             assert_close(hlopass.jit(function, **options)(*args), jax.jit(function)(*args), 0)
     assert firings >= len(seeds) / 3
+
+
+@pytest.mark.parametrize("kind", ["thin", "dense", "transposed"])
+def test_verifys_own_form_of_a_float64_convolution(kind, monkeypatch):
+    monkeypatch.setattr(convolutions, "_MIN_FLOPS", 0)
+    for seed in range(3):
+        convolve, args = random_convolution(seed, kind)
+        function, args = both_ways(convolve), [x.astype(float) for x in args]
+        with jax.enable_x64():
+            by_dots = hlopass.jit(function, pipeline=convolutions.expand)
+            assert "stablehlo.convolution" not in by_dots.lower(*args).as_text()
+            assert_close(by_dots(*args), jax.jit(function)(*args), 0)
 
 
 def depthwise(x, kernel, padding="SAME"):

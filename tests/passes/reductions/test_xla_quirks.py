@@ -9,7 +9,7 @@ from workloads import reductions
 
 import hlopass
 from hlopass import Target
-from hlopass.passes import hints
+from hlopass.passes.common import hints
 from hlopass.passes.reductions import fold, xla_cpu
 from hlopass.passes.reductions.combiners import Combiner
 from support import normal, spec

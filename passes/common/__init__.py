@@ -1,0 +1,1 @@
+"""What several families of passes share. No family imports another."""

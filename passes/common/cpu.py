@@ -1,0 +1,15 @@
+"""The base of the passes that work around XLA:CPU."""
+
+import dataclasses
+
+from hlopass import SelectivePass, Target
+
+
+@dataclasses.dataclass(frozen=True)
+class CpuPass(SelectivePass):
+    merges_duplicates = True
+
+    def unsupported(self, target: Target) -> str | None:
+        if target.platform != "cpu":
+            return f"its rules are tuned for CPU, and the target is {target}"
+        return None
