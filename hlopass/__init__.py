@@ -7,7 +7,7 @@ __path__ = pkgutil.extend_path(__path__, __name__)
 
 from .auditing.report import Audit
 from .check.report import Verification
-from .errors import Error, OptionsWarning, PassWarning
+from .errors import Declined, Error, OptionsWarning, PassWarning
 from .frontend.auditing import audit
 from .frontend.explaining import explain
 from .frontend.exporting import export
@@ -29,6 +29,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Audit",
+    "Declined",
     "Error",
     "Explanation",
     "Installation",

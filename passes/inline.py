@@ -3,7 +3,7 @@
 import dataclasses
 
 from hlopass import Op, Pass, Rewriter
-from hlopass.errors import Declined
+from hlopass import Declined
 
 
 @dataclasses.dataclass(frozen=True)

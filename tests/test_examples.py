@@ -7,6 +7,7 @@ EXAMPLES = ROOT / "docs" / "examples"
 EXPECTED = {
     "chamfer.py": "fired    restructure-reductions/unroll-short-axis",
     "my_kernel.py": "fired    rows-to-kernel: x * rsqrt(mean(x * x) + eps) -> cutile_launch",
+    "plain_script.py": "9929",
     "gpu.py": "compiled and not run: passed",
     "my_passes.py": "fired    use-rsqrt/divide-by-sqrt: a / sqrt(b) -> a * rsqrt(b)",
 }

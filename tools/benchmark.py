@@ -127,7 +127,8 @@ def time_suite(title: str, suite: Suite, names: list[str], flags: argparse.Names
                 f"{_ENZYME}'s, on {len(theirs)} programs: {statistics.geometric_mean(theirs):.2f}x"
             )
     if flags.chart and results:
-        heading = f"Speed-up over jax.jit on {title}.py: JAX {jax.__version__}, {hlopass.Target().cores} CPU cores"
+        machine = f"JAX {jax.__version__}, {hlopass.Target().cores} CPU cores"
+        heading = f"Speed-up over jax.jit on {title}.py: {machine}"
         drawn = chart.svg(heading, {name: ratios for name, (ratios, _) in results.items()})
         (flags.chart / f"{title}.svg").write_text(drawn)
     return is_met

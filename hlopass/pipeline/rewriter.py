@@ -88,9 +88,12 @@ class Rewriter(FusingEditor):
             self.decline(f"expected {' or '.join(names)}, found {found}")
         return op
 
+    def allows(self, level: str) -> bool:
+        return levels.allows(self.numerics, level)
+
     def require_numerics(self, level: str, why: str = "") -> None:
         """Declines unless the user allows `level`. For a rule whose need depends on the op."""
-        if not levels.allows(self.numerics, level):
+        if not self.allows(level):
             self.decline(f'{levels.HELD_BACK}"{level}"' + f", as {why}" * bool(why))
 
     def require_unsharded(self, op: Op) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from hlopass import Op
-from hlopass.errors import Declined
+from hlopass import Declined
 
 DOT = "stablehlo.dot_general"
 PRECISIONS = ("DEFAULT", "HIGH", "HIGHEST")

@@ -5,7 +5,7 @@ import itertools
 import math
 
 from hlopass import Op, Value
-from hlopass.errors import Declined
+from hlopass import Declined
 from hlopass.ir import costs, producers
 
 from ..common.reducers import is_sum

@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from hlopass import Op, Rewriter, Value, rule
-from hlopass.errors import Declined
+from hlopass import Declined
 from hlopass.ir import costs, evaluating, kinds
 
 from ..common.reducers import is_sum

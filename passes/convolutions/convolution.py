@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 
 from hlopass import Op, Rewriter
-from hlopass.errors import Declined
+from hlopass import Declined
 
 CONVOLUTION = "stablehlo.convolution"
 # Below this many multiply-adds, a call's overhead hides any gain.

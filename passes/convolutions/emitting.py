@@ -23,7 +23,7 @@ def emit(
     op: Op, rw: Rewriter, function: Callable[..., jax.Array], found: Convolution, **static: Any
 ) -> Value:
     """`function(x, kernel, found=found, **static)`."""
-    if rw.numerics == "fast" or not _may_skip_zeros(op, rw, found):
+    if rw.allows("fast") or not _may_skip_zeros(op, rw, found):
         return rw.emit(function, *op.operands, found=found, **static)
     precision = op.attr("precision_config")
     return rw.emit(_guarded, *op.operands, quick=function, own=precision, found=found, **static)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any
 
 from hlopass import Op, Rewriter, Value
-from hlopass.errors import Declined
+from hlopass import Declined
 
 from . import elementwise, operations, products
 from .elementwise import TRANSPOSE

@@ -9,7 +9,7 @@ from typing import Any
 from jax import lax
 
 from hlopass import Op, Rewriter, Value
-from hlopass.errors import Declined
+from hlopass import Declined
 from hlopass.gpu import cutile
 
 from . import elementwise, operations

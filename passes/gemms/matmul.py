@@ -3,7 +3,7 @@
 from typing import Any
 
 from hlopass import Op, Rewriter, Value, rule
-from hlopass.errors import Declined
+from hlopass import Declined
 from hlopass.gpu import cutile
 
 from . import epilogue, kernels, layout, products, tilings

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from hlopass import Op, Value
-from hlopass.errors import Declined
+from hlopass import Declined
 
 from . import operations
 from .description import BYTES, FP8

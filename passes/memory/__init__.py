@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 
 from hlopass import Error, Pass, Rewriter
-from hlopass.errors import Declined
+from hlopass import Declined
 
 from . import estimate, sizes
 from .estimate import Block, Estimator, Peak, size_of

@@ -9,7 +9,7 @@ import itertools
 from collections.abc import Collection, Iterable, Sequence
 
 from hlopass import Op, Rewriter, Value
-from hlopass.errors import Declined
+from hlopass import Declined
 from hlopass.ir.kinds import BROADCAST, CONTROL_FLOW, ELEMENTWISE, named
 
 Block = Sequence[Op]

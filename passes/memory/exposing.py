@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax.extend.mlir import ir
 
 from hlopass import Op, Rewriter, Value
-from hlopass.errors import Declined
+from hlopass import Declined
 from hlopass.ir.kinds import CONTROL_FLOW
 
 from . import estimate, factors

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterator
 
 from hlopass import Op
-from hlopass.errors import Declined
+from hlopass import Declined
 from hlopass.ir.kinds import ELEMENTWISE
 
 from ..common.reducers import body_op

@@ -15,7 +15,6 @@ import jax.numpy as jnp
 from hlopass import Op, Rewriter, Value
 from hlopass.ir.kinds import ELEMENTWISE, named
 from hlopass.ir.producers import is_move
-from hlopass.pipeline.numerics import allows
 
 from . import estimate, factors, picks
 from .estimate import Block, size_of
@@ -99,7 +98,7 @@ class Planner:
 
     def _allowed_factors(self, op: Op) -> list[Factor]:
         found = factors.of(op)
-        if allows(self._rw.numerics, "rounding"):
+        if self._rw.allows("rounding"):
             return found
         return [factor for factor in found if not _regroups_floats(op, factor)]
 

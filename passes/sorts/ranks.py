@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from hlopass import Op, Rewriter, Value, rule
-from hlopass.errors import Declined
+from hlopass import Declined
 
 from . import ends, masks, sorting
 from .sorting import SORT, Sort

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from hlopass import Op, Rewriter, Value
-from hlopass.errors import Declined
+from hlopass import Declined
 from hlopass.ir import evaluating
 
 SORT = "stablehlo.sort"

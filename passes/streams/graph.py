@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from hlopass import Op, Rewriter, Value
-from hlopass.errors import Declined
+from hlopass import Declined
 from hlopass.gpu import hardware
 
 from . import costs, marks, obstacles

@@ -1,7 +1,7 @@
 """What keeps an op that has no effects out of a region."""
 
 from hlopass import Op, Rewriter
-from hlopass.errors import Declined
+from hlopass import Declined
 
 COLLECTIVE = "the partitioner will add a collective to it, and those keep their order"
 

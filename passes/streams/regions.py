@@ -12,7 +12,7 @@ from typing import Any
 from jax.extend.mlir import ir
 
 from hlopass import Op, Rewriter
-from hlopass.errors import Declined
+from hlopass import Declined
 from hlopass.gpu import streams
 
 from . import marks, obstacles

@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sysconfig
@@ -6,6 +7,7 @@ import jax.numpy as jnp
 import pytest
 
 import hlopass
+from hlopass.cli import diffs
 from support import lowered, spec
 
 SOURCE = lowered(lambda x: jnp.cos(x).sum(), spec(100))
@@ -107,3 +109,23 @@ def test_a_broken_plugin_gets_a_place_and_no_traceback(opt, tmp_path, code, mess
     (tmp_path / "mine.py").write_text(code)
     result = opt("--load", tmp_path / "mine.py", stdin=SOURCE)
     assert result.status == 1 and message in result.err and "Traceback" not in result.err
+
+
+def test_diff_shows_each_passs_change_and_not_the_renumbering(opt):
+    source = lowered(lambda x: jnp.exp(jnp.sin(jnp.tanh(jnp.cos(x) + jnp.cos(x)))), spec(3))
+    result = opt("-p", "cse,symbol-dce", "--diff", stdin=source)
+    changes = [line.split()[::3] for line in result.err.splitlines() if line[:2] in ("- ", "+ ")]
+    assert [words[:2] for words in changes] == [["-", "stablehlo.cosine"]]
+    assert "+++ after cse" in result.err and "// symbol-dce changed nothing" in result.err
+    assert result.out == opt("-p", "cse", stdin=source).out
+
+
+def test_diff_shows_an_operand_that_alone_has_changed():
+    before = "%0 = a %x\n%1 = b %x\n%2 = c %0, %1"
+    lines = list(diffs.unified(before, before.replace("%0, %1", "%1, %0"), "swap"))
+    assert lines[-2:] == ["-%2 = c %0, %1", "+%2 = c %1, %0"]
+
+
+def test_explain_as_json_is_all_that_standard_error_holds(opt):
+    remarks = json.loads(opt("--explain-format", "json", stdin=SOURCE).err)["remarks"]
+    assert (remarks[0]["rule"], remarks[0]["source"]["file"]) == ("fold", "<stdin>")

@@ -1,4 +1,6 @@
 import inspect
+import json
+import runpy
 
 import jax
 import jax.numpy as jnp
@@ -48,3 +50,30 @@ def test_sees_nested_jits_every_time():
 def test_a_pass_for_another_target_says_so():
     report = hlopass.explain(program, spec(100), spec(5), target="sm_90")
     assert "tuned for CPU, and the target is sm_90" in str(report)
+
+
+def test_a_large_program_gets_a_short_report_with_the_biggest_effect_first(tmp_path):
+    lengths = [*range(100, 130), 3000, *range(130, 160)]
+    lines = "".join(f"    total += jnp.cos(x[:{n}]).sum() + x[{n}:][:4].max()\n" for n in lengths)
+    path = tmp_path / "<b>.py"
+    path.write_text(f"def model(x, total=0):  # <script>\n{lines}    return total")
+    model = runpy.run_path(str(path), {"jnp": jnp})["model"]
+    report = hlopass.explain(model, spec(4000))
+    short, full = str(report).splitlines(), report.to_text(full=True).splitlines()
+    assert "x[:3000]" in short[0] and len(short) < 60 < len(full)
+    assert "51 more source lines" in short[-1]
+
+    stored = json.loads(report.to_json())
+    assert stored["version"] == 1 and len(stored["remarks"]) == len(report.remarks)
+    assert stored["remarks"][0]["source"]["line"] == 32
+    page = report._repr_html_()
+    assert "&lt;b&gt;.py" in page and "<b>" not in page
+
+
+def test_a_gain_that_the_level_holds_back_comes_before_other_refusals():
+    def function(a, x):
+        kept = jnp.sort(x)
+        return kept, a @ a @ a[0]
+
+    text = str(hlopass.explain(function, spec(300, 300), spec(10**7)))
+    assert text.index('numerics="fast"') < text.index("all of its result is used")
