@@ -2,8 +2,7 @@
 
 import dataclasses
 
-from hlopass import Op, Pass, Rewriter
-from hlopass import Declined
+from hlopass import Declined, Op, Pass, Rewriter
 
 
 @dataclasses.dataclass(frozen=True)

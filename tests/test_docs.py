@@ -35,7 +35,11 @@ def test_every_example_runs(page, tmp_path, monkeypatch, opt):
                 result = opt(*shlex.split(line)[1:])
                 status, err = result.status, result.err
             else:
-                settings = {"env": os.environ | {"PATH": PATH}, "capture_output": True, "text": True}
+                settings = {
+                    "env": os.environ | {"PATH": PATH},
+                    "capture_output": True,
+                    "text": True,
+                }
                 done = subprocess.run(line, shell=True, **settings)
                 status, err = done.returncode, done.stderr
             assert status == 0 and "warning" not in err, err

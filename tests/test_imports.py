@@ -27,7 +27,10 @@ def test_each_layer_imports_only_those_below_it():
         if name.startswith("hlopass."):
             layer = name.split(".")[1]
             assert layer in LAYERS, (parts, name)
-            assert parts == ("__init__",) or LAYERS.index(layer) <= LAYERS.index(parts[0]), (parts, name)
+            assert parts == ("__init__",) or LAYERS.index(layer) <= LAYERS.index(parts[0]), (
+                parts,
+                name,
+            )
         assert "._src" not in name or parts == ("compat",), (parts, name)
 
 

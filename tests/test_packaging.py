@@ -34,10 +34,14 @@ print(len(hlopass.explain(lambda x: jnp.cos(x).sum(), jnp.ones(99)).fired))
 
 def test_a_wheel_built_from_the_sdist_is_whole_and_runs_outside_the_checkout(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
-    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "*venv*"))
+    shutil.copytree(
+        ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "*venv*")
+    )
     python("-c", "import setuptools.build_meta as b; b.build_sdist('..')", cwd=source)
     (sdist,) = tmp_path.glob("*.tar.gz")
-    python("-m", "pip", "install", "--no-index", "--no-deps", "--no-build-isolation", "-t", site, sdist)
+    python(
+        "-m", "pip", "install", "--no-index", "--no-deps", "--no-build-isolation", "-t", site, sdist
+    )
 
     (found,) = importlib.metadata.distributions(path=[str(site)])
     assert found.read_text("licenses/LICENSE") and found.metadata["License-Expression"]

@@ -9,8 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from hlopass import Op
-from hlopass import Declined
+from hlopass import Declined, Op
 
 DOT = "stablehlo.dot_general"
 PRECISIONS = ("DEFAULT", "HIGH", "HIGHEST")

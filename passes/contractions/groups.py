@@ -4,8 +4,7 @@ import collections
 import itertools
 import math
 
-from hlopass import Op, Value
-from hlopass import Declined
+from hlopass import Declined, Op, Value
 from hlopass.ir import costs, producers
 
 from ..common.reducers import is_sum

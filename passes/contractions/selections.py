@@ -8,8 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from hlopass import Op, Rewriter, Value, rule
-from hlopass import Declined
+from hlopass import Declined, Op, Rewriter, Value, rule
 from hlopass.ir import costs, evaluating, kinds
 
 from ..common.reducers import is_sum

@@ -11,8 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from hlopass import Op, Rewriter
-from hlopass import Declined
+from hlopass import Declined, Op, Rewriter
 
 CONVOLUTION = "stablehlo.convolution"
 # Below this many multiply-adds, a call's overhead hides any gain.

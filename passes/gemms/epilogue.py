@@ -6,8 +6,7 @@ import heapq
 from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any
 
-from hlopass import Op, Rewriter, Value
-from hlopass import Declined
+from hlopass import Declined, Op, Rewriter, Value
 
 from . import elementwise, operations, products
 from .elementwise import TRANSPOSE

@@ -8,8 +8,7 @@ from typing import Any
 
 from jax import lax
 
-from hlopass import Op, Rewriter, Value
-from hlopass import Declined
+from hlopass import Declined, Op, Rewriter, Value
 from hlopass.gpu import cutile
 
 from . import elementwise, operations

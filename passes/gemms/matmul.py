@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from hlopass import Op, Rewriter, Value, rule
-from hlopass import Declined
+from hlopass import Declined, Op, Rewriter, Value, rule
 from hlopass.gpu import cutile
 
 from . import epilogue, kernels, layout, products, tilings

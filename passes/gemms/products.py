@@ -7,8 +7,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from hlopass import Op, Value
-from hlopass import Declined
+from hlopass import Declined, Op, Value
 
 from . import operations
 from .description import BYTES, FP8

@@ -4,8 +4,7 @@ import dataclasses
 import math
 from collections.abc import Sequence
 
-from hlopass import Error, Pass, Rewriter
-from hlopass import Declined
+from hlopass import Declined, Error, Pass, Rewriter
 
 from . import estimate, sizes
 from .estimate import Block, Estimator, Peak, size_of

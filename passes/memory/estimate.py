@@ -8,8 +8,7 @@ import dataclasses
 import itertools
 from collections.abc import Collection, Iterable, Sequence
 
-from hlopass import Op, Rewriter, Value
-from hlopass import Declined
+from hlopass import Declined, Op, Rewriter, Value
 from hlopass.ir.kinds import BROADCAST, CONTROL_FLOW, ELEMENTWISE, named
 
 Block = Sequence[Op]

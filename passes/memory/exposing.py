@@ -6,8 +6,7 @@ from collections.abc import Iterable
 import jax.numpy as jnp
 from jax.extend.mlir import ir
 
-from hlopass import Op, Rewriter, Value
-from hlopass import Declined
+from hlopass import Declined, Op, Rewriter, Value
 from hlopass.ir.kinds import CONTROL_FLOW
 
 from . import estimate, factors

@@ -5,8 +5,7 @@ import enum
 import math
 from collections.abc import Callable, Iterator
 
-from hlopass import Op
-from hlopass import Declined
+from hlopass import Declined, Op
 from hlopass.ir.kinds import ELEMENTWISE
 
 from ..common.reducers import body_op

@@ -1,7 +1,6 @@
 """Reductions of the same data over the same axes, as one reduction of several arrays."""
 
-from hlopass import Op, Rewriter, Target, Value, rule
-from hlopass import Declined
+from hlopass import Declined, Op, Rewriter, Target, Value, rule
 from hlopass.ir.producers import ProducerGraph
 from hlopass.ir.slicing import Slicer
 

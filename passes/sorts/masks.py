@@ -9,8 +9,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from hlopass import Op, Value
-from hlopass import Declined
+from hlopass import Declined, Op, Value
 from hlopass.ir import evaluating, kinds
 
 from .ends import ends_of

@@ -9,8 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from hlopass import Op, Rewriter, Value, rule
-from hlopass import Declined
+from hlopass import Declined, Op, Rewriter, Value, rule
 
 from . import ends, masks, sorting
 from .sorting import SORT, Sort

@@ -4,8 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from hlopass import Op, Rewriter, Value
-from hlopass import Declined
+from hlopass import Declined, Op, Rewriter, Value
 from hlopass.ir import evaluating
 
 SORT = "stablehlo.sort"

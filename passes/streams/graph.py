@@ -5,8 +5,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from hlopass import Op, Rewriter, Value
-from hlopass import Declined
+from hlopass import Declined, Op, Rewriter, Value
 from hlopass.gpu import hardware
 
 from . import costs, marks, obstacles

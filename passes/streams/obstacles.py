@@ -1,7 +1,6 @@
 """What keeps an op that has no effects out of a region."""
 
-from hlopass import Op, Rewriter
-from hlopass import Declined
+from hlopass import Declined, Op, Rewriter
 
 COLLECTIVE = "the partitioner will add a collective to it, and those keep their order"
 

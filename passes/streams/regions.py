@@ -11,8 +11,7 @@ from typing import Any
 
 from jax.extend.mlir import ir
 
-from hlopass import Op, Rewriter
-from hlopass import Declined
+from hlopass import Declined, Op, Rewriter
 from hlopass.gpu import streams
 
 from . import marks, obstacles

@@ -16,7 +16,17 @@ from support import ROOT, lowered, python, spec
 def test_a_separate_package_registers_its_pass_and_tests_it(tmp_path):
     package = shutil.copytree(ROOT / "docs/examples/hlopass-stable", tmp_path / "package")
     site = tmp_path / "site"
-    python("-m", "pip", "install", "--no-index", "--no-deps", "--no-build-isolation", "-t", site, package)
+    python(
+        "-m",
+        "pip",
+        "install",
+        "--no-index",
+        "--no-deps",
+        "--no-build-isolation",
+        "-t",
+        site,
+        package,
+    )
     settings = {"cwd": package, "env": os.environ | {"PYTHONPATH": str(site)}}
     assert "keep-digits " in python("-m", "hlopass.cli", "--list-passes", **settings)
     assert "4 passed" in python("-m", "pytest", **settings)

@@ -41,7 +41,10 @@ def test_a_script_keeps_its_settings_arguments_and_status(tmp_path, opt):
     before, after = sorted((tmp_path / "out").iterdir())
     assert (before.name, after.name) == ("0000-jit_total.mlir", "0000-jit_total.rewritten.mlir")
     assert "log_plus_one" in after.read_text()
-    assert "train.py:9" in opt(before, "--load", tmp_path / "rules.py", "-p", "use-log1p", "--explain").err
+    assert (
+        "train.py:9"
+        in opt(before, "--load", tmp_path / "rules.py", "-p", "use-log1p", "--explain").err
+    )
 
 
 def test_a_module_that_imports_hlopass_itself(tmp_path):
