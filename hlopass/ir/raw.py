@@ -51,6 +51,21 @@ def walk(root: ir.Operation, names: Collection[str] | None = None) -> list[ir.Op
     return found
 
 
+def contains(root: ir.Operation, names: Collection[str]) -> bool:
+    """Whether `walk` would find anything."""
+    found = False
+
+    def visit(op: ir.Operation) -> ir.WalkResult:
+        nonlocal found
+        found = op.name in names
+        return ir.WalkResult.INTERRUPT if found else ir.WalkResult.ADVANCE
+
+    for name in names:
+        if not found:
+            root.walk(visit, ir.WalkOrder.PRE_ORDER, OP_CLASSES.get(name))
+    return found
+
+
 def children(block: ir.Block) -> list[ir.Operation]:
     return [op.operation for op in block]
 

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 from collections.abc import Iterable, Sequence
 
 from jax.extend.mlir import ir
@@ -59,6 +60,7 @@ class _Driver:
         # For an op that a rule made: the rules that led to it, oldest first.
         self.lineage: dict[Op, tuple[Rule, ...]] = {}
         self.relevant: dict[Op, list[Rule]] = {}
+        self.work = functools.cache(costs.work)
         self.refusals: dict[tuple[Op, Rule], _Refusal] = {}
 
     def run(self, turns: Sequence[Sequence[Rule]]) -> None:
@@ -201,7 +203,7 @@ class _Driver:
         if op not in self.lineage:
             message = "nearest miss: " * (nearness is not None) + str(reason)
             name = self.rw.options.name
-            remark = Remark("declined", name, message, rule.name, op.source, costs.work(op))
+            remark = Remark("declined", name, message, rule.name, op.source, self.work(op))
         self.refusals[op, rule] = _Refusal(remark, handles.reads, handles.clock, is_minor, nearness)
         handles.reads = []
 

@@ -61,7 +61,7 @@ class PassStep:
         # Rules must see across calls; but if none fires, the module stays as it came.
         original = None
         roots = driver.roots(self.options.enabled_rules)
-        if self.options.sees_through_calls or (roots and raw.walk(module.operation, roots)):
+        if self.options.sees_through_calls or raw.contains(module.operation, roots):
             original = raw.clone_module(module)
             if "func.call" not in roots:
                 # A shared function is in another scope at each of its calls.

@@ -36,6 +36,15 @@ def joins(op: Op) -> bool:
     )
 
 
+def mask_of(op: Op) -> masks.Mask | None:
+    """The mask outside which the op gives zero, if one is known."""
+    if op.name == "stablehlo.select":
+        mask = masks.read(op.operands[0])
+        return mask if mask and op.operands[2].constant == 0 else None
+    is_converted = op.name == "stablehlo.convert" and op.operands[0].dtype == bool
+    return masks.read(op.operands[0]) if is_converted else None
+
+
 class Group:
     """The root is the sum, over all labels but `result`, of the product of the `factors`.
 
@@ -130,9 +139,7 @@ class Group:
 
     def _is_diagonal(self, op: Op, labels: Labels, share: float) -> bool:
         """Reads `diag(d)` and `eye` as two labels that are one, unless both are the result's."""
-        is_selected = op.name == "stablehlo.select" and op.operands[2].constant == 0
-        is_converted = op.name == "stablehlo.convert" and op.operands[0].dtype == bool
-        mask = masks.read(op.operands[0]) if is_selected or is_converted else None
+        mask = mask_of(op)
         if mask is None or not mask.is_diagonal(op.result.shape):
             return False
         one, other = (self._find(labels[axis]) for axis in mask.axes)
@@ -143,7 +150,7 @@ class Group:
             self._same[one] = other
         self._ops.add(op)
         self.cost += share * op.result.size * IN_LOOP
-        if is_selected:
+        if op.name == "stablehlo.select":
             self._visit(op.operands[1], labels, share)
         return True
 

@@ -13,6 +13,7 @@ import opt_einsum
 from jax import lax
 
 from hlopass import Op, Rewriter, Value, rule
+from hlopass.ir import producers
 
 from ..common import hints
 from . import einsums, groups
@@ -40,20 +41,28 @@ def _has_a_group(op: Op) -> bool:
     """Quickly, for the many that have not."""
     if op.name == REDUCE and len(op.results) > 1:
         return False
-    pending = list(op.operands[: 2 if op.name == DOT else 1])
+    return any(map(_has_parts, op.operands[: 2 if op.name == DOT else 1]))
+
+
+def _has_parts(operand: Value) -> bool:
+    """Whether a sum or a diagonal is among its factors, or it is an outer product of them.
+
+    Otherwise it is one array that is scaled on its way, and any order has to read all of that."""
+    pending, products, leaves = [operand], set[Op](), []
     while pending:
-        owner = pending.pop().owner
-        if owner is not None and owner.name in (
-            DOT,
-            MULTIPLY,
-            REDUCE,
-            "stablehlo.select",
-            "stablehlo.convert",
-        ):
+        op = (value := pending.pop()).owner
+        if op is None:
+            leaves.append(value)
+        elif op.name in (DOT, REDUCE) or groups.mask_of(op):
             return True
-        if owner is not None and groups.joins(owner):
-            pending.append(owner.operands[0])
-    return False
+        elif op.name == MULTIPLY and len(products) < groups.MAX_FACTORS:
+            pending += op.operands if op not in products else ()
+            products.add(op)
+        elif producers.is_move(op):
+            pending.append(op.operands[0])
+        else:
+            leaves.append(value)
+    return bool(products) and all(leaf.shape != operand.shape for leaf in leaves)
 
 
 @rule(DOT, REDUCE, numerics="exact", only=_has_a_group, once=True)

@@ -134,7 +134,9 @@ def _arranged(
 
 def _sums_a_selection(op: Op) -> bool:
     owner = op.operands[0].owner
-    return len(op.results) == 1 and owner is not None and owner.name == "stablehlo.select"
+    if owner is None or owner.name != "stablehlo.select" or len(op.results) > 1:
+        return False
+    return masks.read(owner.operands[0]) is not None
 
 
 @rule("stablehlo.reduce", numerics="exact", only=_sums_a_selection)
