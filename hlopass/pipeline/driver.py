@@ -66,8 +66,7 @@ class _Driver:
     def run(self, turns: Sequence[Sequence[Rule]]) -> None:
         sites = self.rw.ops(*self.rules) if self.rules else []
         if not any(map(self.rules_for, sites)):
-            wanted = f"the module has no {' or '.join(self.rules)}" + " of its kind" * bool(sites)
-            self.rw.remark("declined", wanted if self.rules else "it has no rule to apply")
+            self.rw.remark("declined", _why_idle(list(self.rules), sites))
         # A firing can enable a rule further off than its neighbours, so sweep until quiet.
         for turn in turns:
             self.turn = turn
@@ -206,6 +205,13 @@ class _Driver:
             remark = Remark("declined", name, message, rule.name, op.source, self.work(op))
         self.refusals[op, rule] = _Refusal(remark, handles.reads, handles.clock, is_minor, nearness)
         handles.reads = []
+
+
+def _why_idle(wanted: Sequence[str], sites: Sequence[Op]) -> str:
+    if sites:
+        present = dict.fromkeys(op.name for op in sites)
+        return f"no {' or '.join(present)} in the module is of a kind that it rewrites"
+    return f"the module has no {' or '.join(wanted)}" if wanted else "it has no rule to apply"
 
 
 def _check_root(rule: Rule, root: str, context: ir.Context) -> None:

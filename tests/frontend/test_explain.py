@@ -18,6 +18,7 @@ FIRST_LINE = inspect.getsourcelines(program)[1]
 
 
 def lines(remarks):
+    remarks = [remark for remark in remarks if remark.rule]
     assert {remark.source.file for remark in remarks} == {__file__}
     return {remark.source.line - FIRST_LINE for remark in remarks}
 
