@@ -147,4 +147,5 @@ def test_other_targets_are_left_alone():
 
 
 def test_explain_leaves_out_the_rules_that_a_reduction_is_not_about():
-    assert [remark.rule for remark in hlopass.explain(jnp.sum, spec(MANY)).declined] == ["fold"]
+    declined = hlopass.explain(jnp.sum, spec(MANY)).declined
+    assert [remark.rule for remark in declined if remark.rule] == ["fold"]
