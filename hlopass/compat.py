@@ -28,6 +28,9 @@ def hide_from_tracebacks(file: str) -> None:
     traceback_util.register_exclusion(os.path.abspath(file))
 
 
+hide_from_tracebacks(__file__)
+
+
 def wrap_jit_lowering(wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
     """Swaps the rule that lowers a nested jit, and keeps all else that was registered with it."""
     entry = private_mlir._lowerings[jit_p]
@@ -142,6 +145,10 @@ def lowering_device(context: mlir.ModuleContext) -> Any:
     if assigned := getattr(context.axis_context, "device_assignment", None):
         return assigned[0]
     return None if context.backend is None else context.backend.devices()[0]
+
+
+def closes_over_tracer(traced: Any) -> bool:
+    return any(isinstance(value, jax.core.Tracer) for value in traced._consts)
 
 
 def lower_with_constants(traced: Any, platform: str) -> Any:

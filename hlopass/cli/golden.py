@@ -18,6 +18,8 @@ from ..frontend import formats
 from . import files, main
 
 _RUN = re.compile(r"^[ \t]*//[ \t]*RUN:[ \t]*(hlopass-opt\b.*)", re.MULTILINE)
+# Remarks quote the line of Python that they are about, from a file that is no part of the test.
+_QUOTED = re.compile(r"^(?!\s|hlopass-opt:|fired|declined|warning)(.*?\.py:\d+:) .*", re.MULTILINE)
 
 
 class Unchecked(Error):
@@ -38,7 +40,7 @@ def check_output(path: pathlib.Path, update: bool, update_flag: str) -> None:
             _file_check(path, command.checker, _opt(path, command.arguments)[0])
             continue
         out, err = _opt(path, ["--explain-format=full", "--elide-cubins", *command.arguments])
-        actual += "".join(f"// {line}\n" for line in err.splitlines()) + out
+        actual += "".join(f"// {line}\n" for line in _QUOTED.sub(r"\1", err).splitlines()) + out
     golden = path.with_suffix(".out")
     if not actual:
         return

@@ -10,6 +10,7 @@ import json
 import os
 import runpy
 import sys
+import types
 from typing import Any
 
 
@@ -45,13 +46,25 @@ def _run(flags: argparse.Namespace) -> None:
             runpy._run_module_as_main(flags.script)  # type: ignore[attr-defined]
         else:
             sys.path.insert(0, os.path.dirname(os.path.realpath(flags.script)))
-            runpy.run_path(flags.script, run_name="__main__")
+            _run_file(os.path.abspath(flags.script))
     except Exception as error:
-        sys.excepthook(type(error), _without_our_frames(error), error.__traceback__)
+        if isinstance(error, getattr(sys.modules.get("hlopass"), "Error", ())):
+            print(f"hlopass-run: error: {error}", file=sys.stderr)
+        else:
+            sys.excepthook(type(error), _without_our_frames(error), error.__traceback__)
         sys.exit(1)
     finally:
         if hook in sys.meta_path:
             print("hlopass-run: warning: the script did not import JAX", file=sys.stderr)
+
+
+def _run_file(path: str) -> None:
+    """As Python does. `runpy` would put the path in `argv`, and drop `__main__` before the exit."""
+    module = sys.modules["__main__"] = types.ModuleType("__main__")
+    module.__file__ = path
+    with open(path, "rb") as file:
+        code = compile(file.read(), path, "exec", dont_inherit=True)
+    exec(code, vars(module))
 
 
 def _without_our_frames(error: Exception) -> Exception:

@@ -35,8 +35,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _check(flags: argparse.Namespace) -> None:
-    if not (flags.is_module or os.path.exists(flags.script)):
-        raise Error(f"cannot run {flags.script}: no such file")
+    if not flags.is_module and (os.path.isdir(flags.script) or not os.path.exists(flags.script)):
+        cause = "it is a folder" if os.path.isdir(flags.script) else "no such file"
+        raise Error(f"cannot run {flags.script}: {cause}")
     flags.load = list(map(os.path.abspath, flags.load))  # the script may change directory
     _pipeline(flags)
     if flags.dump is not None:

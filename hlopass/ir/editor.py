@@ -20,6 +20,7 @@ class _Site:
 
     anchor: Op
     created: list[Op] = dataclasses.field(default_factory=list)
+    functions: list[Op] = dataclasses.field(default_factory=list)  # that those ops refer to
 
 
 class Editor:
@@ -42,7 +43,12 @@ class Editor:
     def ops(self, *names: str) -> list[Op]:
         """The module's ops with one of these names, or all of them, in program order."""
         self._check_open()
-        found = raw.walk(self._module.operation, frozenset(names) or None)
+        root = self._module.operation
+        # A walk for one kind of op is several times faster than one for more.
+        present = {name for name in names if raw.contains(root, [name])}
+        if names and not present:
+            return []
+        found = raw.walk(root, present or None)
         return [self._handles.op(op) for op in found if op.name != "builtin.module"]
 
     def callee(self, call: Op) -> Op:
@@ -95,19 +101,28 @@ class Editor:
         anchor = self._anchor()
         arguments = [self._visible(operand, anchor) for operand in operands]
         template, tree = self._templates.get(function, operands, static, anchor.results)
-        if len(template.body.operations) == 1:
-            main = raw.children(template.body)[0]
-        else:  # it needs other functions, such as the decomposition of a composite
-            name = mlir.merge_mlir_modules(self._module, "emitted", raw.clone_module(template))
-            added = raw.symbols(self._module)
-            self._maybe_unreferenced |= added.keys() - self._symbols.keys()
-            self._symbols.update(added)
-            main = self._symbols[name]
+        is_alone = len(template.body.operations) == 1
+        main = raw.children(template.body)[0] if is_alone else self._merge(template)
         before = self._raw(anchor)
         location = before.location
         ops, results = inlining.paste(main, arguments, before, lambda _: location)
         self._adopt(ops, inherit=raw.frontend_attributes(before))
+        if not is_alone:
+            main.erase()
         return tree.unflatten(map(self._handles.value, results))
+
+    def _merge(self, template: ir.Module) -> ir.Operation:
+        """Adds the functions that it needs, such as a composite's, and returns its `main`."""
+        assert self._site is not None
+        name = mlir.merge_mlir_modules(self._module, "emitted", raw.clone_module(template))
+        added = {
+            key: op for key, op in raw.symbols(self._module).items() if key not in self._symbols
+        }
+        main = added.pop(name)
+        self._maybe_unreferenced |= added.keys()
+        self._symbols.update(added)
+        self._site.functions += map(self._handles.op, added.values())
+        return main
 
     def create(
         self,

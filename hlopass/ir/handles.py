@@ -274,6 +274,9 @@ class Handles:
             handle = self._ops[key] = Op(op, self)
         return handle
 
+    def function(self, name: str) -> Op:
+        return self.op(raw.symbols(self._module)[name])
+
     def value(self, value: ir.Value) -> Value:
         handle = self._values.get(value)
         if handle is None:

@@ -2,15 +2,17 @@
 
 Broadcasts, transposes and axes of length 1 count only by their joint effect, wherever they stand
 among elementwise ops, and the operands of a commutative op may come in either order. All else must
-agree: ops, types, attributes and constants.
+agree: ops, types, attributes, constants, and the bodies of the functions that they name.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from ..errors import Miss
 from . import kinds, producers, raw, sharding
 from .handles import Op, Value
+
+T = TypeVar("T")
 
 CONSTRAINT = "sdy.sharding_constraint"
 
@@ -18,7 +20,19 @@ _COMMUTATIVE = kinds.named("stablehlo", "add and maximum minimum multiply or xor
 _MIRRORED = {"EQ": "EQ", "NE": "NE", "LT": "GT", "GT": "LT", "LE": "GE", "GE": "LE"}
 _DIRECTION = "comparison_direction"
 # These say where or under what name an op runs, and not what it computes.
-_INCIDENTAL = {*sharding.ATTRIBUTES, raw.FRONTEND_ATTRIBUTES, "decomposition"}
+_INCIDENTAL = {*sharding.ATTRIBUTES, raw.FRONTEND_ATTRIBUTES}
+# These name functions, whose bodies are compared instead.
+_REFERENCES = "callee", "decomposition", "called_computations"
+# JAX writes these out, and MLIR's text leaves them out.
+_DEFAULTS = {
+    **dict.fromkeys(("has_side_effect", "indices_are_sorted", "is_stable", "lower"), "false"),
+    "api_version": "1 : i32",
+    "backend_config": '""',
+    "composite_attributes": "{}",
+    "output_operand_aliases": "[]",
+    "unique_indices": "false",
+    "version": "0 : i32",
+}
 _MAX_DEPTH = 200
 _MAX_SHOWN = 60
 
@@ -67,7 +81,8 @@ def orders(op: Op) -> list[tuple[Value, ...]]:
 
 def described(value: Value) -> str:
     if value.constant is not None:
-        return f"the constant {value.constant:.9g}"
+        is_short = isinstance(value.constant, float) and value.dtype.itemsize <= 4
+        return f"the constant {value.constant:{'.9g' * is_short}}"
     return "an argument" if value.owner is None else value.owner.name
 
 
@@ -140,8 +155,8 @@ class Comparison:
         wanted, found = _attributes(model), _attributes(op)
         for key in sorted(wanted.keys() | found.keys()):
             if wanted.get(key) != found.get(key):
-                a, b = (f"{key} = {side.get(key, 'none')[:_MAX_SHOWN]}" for side in (wanted, found))
-                return self._differ(a, b, op, depth + 1)
+                a, b = _excerpts(wanted.get(key, "none"), found.get(key, "none"))
+                return self._differ(f"{key} = {a}", f"{key} = {b}", op, depth + 1)
         allowed = orders(op)
         if direction := op.attr(_DIRECTION):
             ways = (direction, op.operands), (_MIRRORED[direction], op.operands[::-1])
@@ -156,15 +171,35 @@ class Comparison:
 
         if not any(_pairwise(agree, operands_of(model), order) for order in allowed):
             return False
-        if [x.type for x in model.arguments] != [x.type for x in op.arguments]:
-            return self._differ("one body", "another", op, depth)
-        if model is not op:
-            self._bound.update(zip(model.arguments, op.arguments, strict=True))
-        return _pairwise(agree, _yielded(model), _yielded(op))
+
+        def has_same_body(a: Op, b: Op) -> bool:
+            if [x.type for x in a.arguments] != [x.type for x in b.arguments]:
+                return self._differ("one body", "another", op, depth)
+            if a is not b:
+                self._bound.update(zip(a.arguments, b.arguments, strict=True))
+            return _pairwise(agree, _yielded(a), _yielded(b))
+
+        return _pairwise(has_same_body, [model, *_functions(model)], [op, *_functions(op)])
 
 
-def _pairwise(test: Callable[[Value, Value], bool], a: Sequence[Value], b: Sequence[Value]) -> bool:
+def _pairwise(test: Callable[[T, T], bool], a: Sequence[T], b: Sequence[T]) -> bool:
     return len(a) == len(b) and all(map(test, a, b))
+
+
+def _excerpts(a: str, b: str) -> list[str]:
+    """From the item in which they first differ."""
+    start = 0
+    if max(len(a), len(b)) > _MAX_SHOWN:
+        shared = next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), len(b))
+        start = a.rfind(", ", 0, shared) + 1
+    parts = ("..." * bool(start) + text[start:] for text in (a, b))
+    return [part[:_MAX_SHOWN] + "..." * (len(part) > _MAX_SHOWN) for part in parts]
+
+
+def _functions(op: Op) -> list[Op]:
+    found = (op.attr(key, ()) for key in _REFERENCES)
+    names = [name for some in found for name in ([some] if isinstance(some, str) else some)]
+    return list(map(op._handles.function, names))
 
 
 def _yielded(op: Op) -> list[Value]:
@@ -181,7 +216,8 @@ def _attributes(op: Op) -> dict[str, str]:
     behind = op._unwrap()
     if op.name == "stablehlo.constant":  # the bindings cannot read a complex one
         return {"value": behind.get_asm(use_local_scope=True).partition("dense")[2]}
-    keys = set(behind.attributes) - _INCIDENTAL - {_DIRECTION}
+    keys = set(behind.attributes) - _INCIDENTAL - {_DIRECTION, *_REFERENCES}
+    if set(op.attr("precision_config", ())) == {"DEFAULT"}:
+        keys.remove("precision_config")
     found = {key: str(behind.attributes[key]) for key in keys}
-    is_usual = set(op.attr("precision_config", ())) == {"DEFAULT"}
-    return {key: text for key, text in found.items() if not is_usual or key != "precision_config"}
+    return {key: text for key, text in found.items() if text != _DEFAULTS.get(key)}

@@ -109,7 +109,7 @@ class Search:
     """`miss` is the furthest that a failed way of placing the skeleton got."""
 
     def __init__(self, skeleton: Skeleton) -> None:
-        self.miss = Miss("it is too intricate to compare with the pattern")
+        self.miss = Miss("it is too intricate to compare with the pattern", -0.5)
         self._skeleton, self._steps = skeleton, itertools.count()
 
     def arguments(self, value: Value, root: Op) -> Iterator[list[tuple[Place, ...]]]:

@@ -10,7 +10,7 @@ import jax
 from jax.extend.mlir import ir
 
 from .. import compat
-from ..errors import Declined
+from ..errors import Declined, Error
 from . import callbacks, inlining
 from .handles import Value
 
@@ -60,7 +60,8 @@ def trace(
     x64: bool,
 ) -> tuple[ir.Module, Any]:
     """A module in the current context whose `main` is `function`, and the tree of its results."""
-    lowered = [_CLEAN_THREADS.submit(_lower, function, arguments, p, x64) for p in platforms]
+    settings = x64, jax.config.jax_default_matmul_precision
+    lowered = [_CLEAN_THREADS.submit(_lower, function, arguments, p, *settings) for p in platforms]
     (text, tree, functions), *others = [future.result() for future in lowered]
     if any(other != text for other, _, _ in others):
         raise Declined(f"its replacement lowers differently for {' and '.join(platforms)}")
@@ -71,17 +72,24 @@ def trace(
 
 
 def _lower(
-    function: Callable[..., Any], arguments: Sequence[Any], platform: str, x64: bool
+    function: Callable[..., Any],
+    arguments: Sequence[Any],
+    platform: str,
+    x64: bool,
+    precision: str | None,
 ) -> tuple[str, Any, Sequence[Any]]:
     def replacement(*args: Any) -> Any:  # a new function each time, so that JAX caches nothing
         return function(*args)
 
     with (
         jax.enable_x64(x64),
+        jax.default_matmul_precision(precision),
         jax.disable_jit(False),
         jax.numpy_rank_promotion("allow"),
         jax.numpy_dtype_promotion("standard"),
     ):
         traced = jax.jit(replacement, keep_unused=True).trace(*arguments)
+        if compat.closes_over_tracer(traced):
+            raise Error("its function closes over a traced value; make that an argument")
         lowered = compat.lower_with_constants(traced, platform)
         return lowered.as_text(), lowered.out_tree, compat.host_callbacks(lowered)

@@ -164,7 +164,7 @@ class _Driver:
                 source, work = op.source, rw._erased_work
                 users = [user for result in op.results for user in result.users]
                 assert rw._site is not None
-                created = rw._site.created
+                created = rw._site.created + rw._site.functions
                 if isinstance(replacement, dict):
                     users = rw._replace_values(op, replacement)
                 else:

@@ -70,7 +70,7 @@ class Explanation:
             lines += [group.title] if group.title else []
             lines += (f"{indent}{row.first.kind:9}{row.text}" for row in group.rows)
             lines += [f"{indent}and {group.hidden} more"] if group.hidden else []
-        return "\n".join([*lines, summary])
+        return "\n".join(map(_printable, [*lines, summary]))
 
     __str__ = __repr__ = to_text
 
@@ -122,6 +122,11 @@ class Explanation:
             summary += f"; {len(hidden)} more source lines are not shown" * bool(hidden)
             summary += "; to_text(full=True) or --explain-format full has all"
         return groups, summary
+
+
+def _printable(line: str) -> str:
+    """A file's name or a message may hold a line break, or a code that a terminal would obey."""
+    return "".join(x if x.isprintable() else repr(x)[1:-1] for x in line)
 
 
 def _key(remark: Remark) -> tuple[Place, str, str, str]:

@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from ..errors import Declined, Miss
-from ..ir import kinds, raw, sameness, skeletons
+from ..ir import kinds, sameness, skeletons
 from ..ir.handles import Handles, Op, Value
 from ..ir.skeletons import Place
 from .patterns import Pattern, kind_of
@@ -102,7 +102,7 @@ def _difference(
         types = ", ".join(value.type for value in arguments)
         cause = str(error).partition("\n")[0]
         return Miss(f"the pattern cannot be applied to {types}: {cause}", _ALL_OPS_AGREE - 1)
-    main = Handles(template).op(raw.symbols(template)["main"])
+    main = Handles(template).function("main")
     comparison = sameness.Comparison(dict(zip(main.arguments, arguments, strict=True)), rw.is_pure)
     wanted = main.blocks[0][-1].operands[0]
     if wanted.owner is None:

@@ -13,7 +13,7 @@ from jax.extend.mlir import ir
 from jax.interpreters import mlir
 
 from ..errors import Error, describe
-from ..ir import raw, tracing
+from ..ir import tracing
 from ..ir.handles import Handles
 from ..ir.skeletons import Skeleton
 
@@ -23,6 +23,7 @@ _RANKS = (2, 1, 3, 4, 0)
 _LENGTH = 48  # which can be halved, cut in three and sliced
 _MAX_TRIES, _MAX_MIXED = 700, 4
 _MAX_SPELT = 60
+_OTHER_DTYPES = {"floats": jnp.bfloat16, "integers": jnp.uint32}
 
 
 def kind_of(dtype: Any) -> str:
@@ -97,11 +98,11 @@ class Pattern:
                     f"the pattern's argument '{self.names[index]}' is unused, "
                     "or is read only inside a loop or a branch"
                 )
-            narrow = tuple(
-                spec.update(dtype=jnp.bfloat16) if kind_of(spec.dtype) == "floats" else spec
+            recast = tuple(
+                spec.update(dtype=_OTHER_DTYPES.get(kind_of(spec.dtype), spec.dtype))
                 for spec in self.example
             )
-            found = [first, *self._others([*self._probes[1:], narrow])]
+            found = [first, *self._others([*self._probes[1:], recast, *self._uneven()])]
             masks = [
                 _with(self.example, index, spec.update(dtype=bool))
                 for index, spec in enumerate(self.example)
@@ -109,6 +110,12 @@ class Pattern:
             for other in self._others(masks if self._is_guessed else ()):
                 found += [other] * (other.text.count("compare") < first.text.count("compare"))
         return list(dict.fromkeys(found))
+
+    def _uneven(self) -> list[Specs]:
+        """A product of a matrix and a stack of them has ops of its own."""
+        dtypes = [spec.dtype for spec in self.example]
+        is_pair = self._is_guessed and len(dtypes) == 2
+        return [_specs(ranks, dtypes) for ranks in ((2, 3), (3, 2)) if is_pair]
 
     def _others(self, probes: Sequence[Specs]) -> Iterator[Skeleton]:
         for specs in probes:
@@ -122,7 +129,7 @@ class Pattern:
     def _skeleton(self, specs: Specs) -> Skeleton:
         is_wide = jax.config.jax_enable_x64 or any(spec.dtype.itemsize > 4 for spec in specs)
         module, _ = tracing.trace(self.function, specs, ["cpu"], is_wide)
-        main = Handles(module).op(raw.symbols(module)["main"])
+        main = Handles(module).function("main")
         return Skeleton.of(main, tuple(kind_of(spec.dtype) for spec in specs))
 
     def spelt(self, function: Callable[..., Any]) -> str:

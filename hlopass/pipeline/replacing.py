@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import inspect
 import itertools
+import re
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -23,6 +24,7 @@ from .rules import Rule
 
 # Other ops' regions, such as a reduction's, hold scalar code that only simple ops may be part of.
 _HOLDERS = {"func.func", *kinds.CONTROL_FLOW, "sdy.manual_computation"}
+_NAME = re.compile(r"_*[A-Za-z][\w-]*")
 
 
 def replace(
@@ -44,9 +46,11 @@ def replace(
         name: in pipelines and remarks. By default, that of the global variable that holds the rule.
     """
     levels.check(numerics)
-    functions = {"pattern": pattern, "replacement": replacement, "condition": condition or bool}
+    if name is not None and not (isinstance(name, str) and _NAME.fullmatch(name)):
+        raise Error(f"name={name!r} is not a word of letters, digits, '-' and '_'")
+    functions = {"pattern": pattern, "replacement": replacement, "condition": condition}
     for role, function in functions.items():
-        if not callable(function):
+        if not callable(function) and not (role == "condition" and function is None):
             raise Error(f"the {role} must be a function, not {type(function).__name__}")
     found = Pattern(pattern, example)
     for role, given in ("replacement", replacement), ("condition", condition):
@@ -66,7 +70,7 @@ def replace(
         return new if len(op.results) == 1 else {result: new}
 
     def fitted(*arguments: jax.Array, shape: tuple[int, ...], dtype: np.dtype) -> jax.Array:
-        return _fitted(replacement(*arguments), arguments, shape, dtype)
+        return _fitted(replacement, arguments, shape, dtype)
 
     def may_match(op: Op) -> bool:
         is_plain = op.parent is not None and op.parent.name in _HOLDERS
@@ -120,23 +124,37 @@ def _only_result(op: Op, rw: Rewriter) -> Value:
 
 
 def _fitted(
-    result: Any, arguments: Sequence[jax.Array], shape: tuple[int, ...], dtype: np.dtype
+    replacement: Callable[..., Any],
+    arguments: Sequence[jax.Array],
+    shape: tuple[int, ...],
+    dtype: np.dtype,
 ) -> jax.Array:
     """A replacement that drops an argument may need a broadcast, and a float may have widened."""
+    result = replacement(*arguments)
     if isinstance(result, int | float):
         return jnp.full(shape, result, dtype)
     if not isinstance(result, jax.Array | np.ndarray | np.generic):
         raise Error(f"the replacement returns {type(result).__name__}, and not one array")
-    shapes = [x.shape for x in arguments if _broadcasts(x.shape, result.shape)]
-    is_spread = shapes and np.broadcast_shapes(*shapes) == result.shape
     is_wider = {kind_of(result.dtype), kind_of(dtype)} == {"floats"} and (
         jnp.promote_types(result.dtype, dtype) == result.dtype
     )
-    fits = result.shape == shape or (is_spread and _broadcasts(result.shape, shape))
+    fits = result.shape == shape or (
+        _broadcasts(result.shape, shape) and _is_pointwise(replacement, arguments, result.shape)
+    )
     if not fits or not (result.dtype == dtype or is_wider):
         got, wanted = f"{result.dtype}{list(result.shape)}", f"{dtype}{list(shape)}"
         raise Error(f"the replacement gives {got} where the pattern gives {wanted}")
     return jnp.broadcast_to(jnp.asarray(result).astype(dtype), shape)
+
+
+def _is_pointwise(
+    function: Callable[..., Any], arguments: Sequence[jax.Array], shape: tuple[int, ...]
+) -> bool:
+    """Whether `shape` is what the arguments that it reads broadcast to."""
+    traced = jax.make_jaxpr(function)(*arguments).jaxpr
+    read = {id(x) for x in (*traced.outvars, *(x for eqn in traced.eqns for x in eqn.invars))}
+    shapes = [x.shape for x, own in zip(arguments, traced.invars, strict=True) if id(own) in read]
+    return all(_broadcasts(own, shape) for own in shapes) and np.broadcast_shapes(*shapes) == shape
 
 
 def _broadcasts(small: tuple[int, ...], large: tuple[int, ...]) -> bool:

@@ -41,6 +41,19 @@ def test_a_separate_package_registers_its_pass_and_tests_it(tmp_path):
     assert expected.read_text() == right
 
 
+def test_a_golden_file_does_not_depend_on_the_script_it_came_from(tmp_path):
+    script, path = tmp_path / "train.py", tmp_path / "case.mlir"
+    script.write_text("words of the script\n")
+    path.write_text(f"""// RUN: hlopass-opt %s -p restructure-reductions
+        func.func @main(%x: tensor<4xf32>, %zero: tensor<f32>) -> tensor<f32> {{
+          %0 = stablehlo.reduce(%x init: %zero) applies stablehlo.add across dimensions = [0]
+            : (tensor<4xf32>, tensor<f32>) -> tensor<f32> loc("{script}":1:1)
+          return %0 : tensor<f32>
+        }}""")
+    golden.check_output(path, True, "")
+    assert f"// {script}:1:\n" in path.with_suffix(".out").read_text()
+
+
 def test_loading_the_plugin_does_not_import_jax():
     assert python("-c", "import pytest_hlopass, sys; print('jax' in sys.modules)") == "False\n"
 

@@ -71,10 +71,15 @@ def test_a_large_program_gets_a_short_report_with_the_biggest_effect_first(tmp_p
     assert "&lt;b&gt;.py" in page and "<b>" not in page
 
 
+def test_line_breaks_and_terminal_codes_are_shown_as_text():
+    remark = hlopass.Remark("fired", "mine", "one\ntwo\x1b[2J")
+    assert "one\\ntwo\\x1b[2J" in str(hlopass.Explanation((remark,)))
+
+
 def test_a_gain_that_the_level_holds_back_comes_before_other_refusals():
     def function(a, x):
         kept = jnp.sort(x)
         return kept, a @ a @ a[0]
 
     text = str(hlopass.explain(function, spec(300, 300), spec(10**7)))
-    assert text.index('numerics="fast"') < text.index("all of its result is used")
+    assert text.index('numerics="fast"') < text.index("all of its result may be used")

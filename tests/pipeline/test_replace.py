@@ -18,6 +18,11 @@ def marking(pattern, **options):
     return replace(pattern, lambda *args: pattern(*args) + 100, **options)
 
 
+def scaled(factor):
+    composite = lax.composite(lambda x: x * factor, "my.scale")
+    return lambda x: composite(x)
+
+
 def firings(rule, function, *args):
     return len(hlopass.explain(function, *args, pipeline=rule).fired)
 
@@ -119,12 +124,62 @@ def test_patterns_whose_ops_depend_on_shape_and_dtype(pattern, function, shapes,
         (lambda x: x - x.sum(-1, keepdims=True), lambda x: x - x.sum(-1), "along"),
         (jnp.matmul, lambda x: jnp.matmul(x, x, precision="highest"), "precision_config"),
         (jnp.matmul, lambda x: jnp.einsum("ki,kj->ij", x, x), "dot_dimension_numbers"),
+        (jnp.matmul, lambda x: jnp.einsum("ik,jk->ij", x, x), "rhs_contracting_dimensions = [1]"),
+        (scaled(2.0), scaled(3.0), "the constant 3"),
         (jnp.multiply, lambda x: (y := x.argmax(0)) * y, "the pattern is for floats"),
     ],
 )
 def test_what_differs_does_not_match_and_explain_says_where(pattern, function, where):
     message = miss(marking(pattern) if pattern else use_log1p, function, spec(4, 4))
     assert message.startswith("nearest miss: ") and where in message
+
+
+@pytest.mark.parametrize(
+    ("pattern", "shapes"),
+    [
+        (scaled(2.0), [(3,)]),
+        (lambda a, b: jnp.linalg.inv(a) @ b, [(3, 3), (3, 2)]),
+        (lambda a: jnp.linalg.eigvalsh(a) * 2, [(3, 3)]),
+        (jnp.matmul, [(4, 4), (3, 4, 4)]),
+        (jnp.matmul, [(1, 4, 4), (4, 4, 4)]),
+    ],
+)
+def test_a_pattern_matches_itself_in_memory_and_in_text(pattern, shapes):
+    rule, args = marking(pattern), [normal(*shape) for shape in shapes]
+    assert_close(hlopass.jit(pattern, pipeline=rule)(*args), pattern(*args) + 100)
+    assert_close(hlopass.export(pattern, pipeline=rule)(*args).call(*args), pattern(*args) + 100)
+
+
+def test_a_saved_composite_of_the_same_name_keeps_its_own_body():
+    with pytest.warns(hlopass.PassWarning, match="the constant 3"):
+        exported = hlopass.export(scaled(3.0), pipeline=marking(scaled(2.0)))(spec())
+    assert exported.call(np.float32(1)) == 3
+
+
+def test_a_replacement_may_wrap_its_pattern_in_a_composite():
+    rule = replace(jnp.sin, lambda x: lax.composite(jnp.sin, "my.sine")(x))
+    assert firings(rule, lambda x: jnp.sin(jnp.sin(x)), spec(3)) == 2
+
+
+def test_integers_of_either_sign():
+    rule = marking(lambda x: x // 2, example=(np.int32(1),))
+    assert hlopass.jit(lambda x: x // 2, pipeline=rule)(np.uint8(7)) == 103
+
+
+def test_only_a_dropped_argument_is_made_up_for_by_a_broadcast():
+    args = normal(3, 4), normal(4)
+    dropping = replace(lambda a, b: (a + b) - a, lambda a, b: b)
+    got = hlopass.jit(lambda a, b: (a + b) - a, pipeline=dropping)(*args)
+    assert (got == np.broadcast_to(args[1], (3, 4))).all()
+    with pytest.raises(hlopass.Error, match=r"gives float32\[4\] where"):
+        hlopass.jit(jnp.add, pipeline=replace(jnp.add, lambda a, b: (a + b).sum(0)))(*args)
+
+
+def test_the_users_default_precision_holds_in_both_functions():
+    rule = replace(jnp.matmul, lambda a, b: (b.T @ a.T).T)
+    with jax.default_matmul_precision("highest"):
+        text = hlopass.jit(jnp.matmul, pipeline=rule).lower(spec(3, 3), spec(3, 3)).as_text()
+    assert "transpose" in text and "HIGHEST" in text and "DEFAULT" not in text
 
 
 def test_only_the_nearest_miss_is_shown():
@@ -234,6 +289,18 @@ def test_sharded_arrays(axis_type):
 def test_mistakes(arguments, message):
     with pytest.raises(hlopass.Error, match=message):
         hlopass.explain(jnp.log, spec(4), pipeline=replace(*arguments))
+
+
+def test_mistakes_in_the_options_and_in_a_closure():
+    for options in ({"name": 3}, {"name": "my rule"}, {"condition": False}):
+        with pytest.raises(hlopass.Error, match=r"is not a word|must be a function"):
+            replace(jnp.log, jnp.log, **options)
+
+    def outer(scale):
+        return hlopass.jit(jnp.sin, pipeline=replace(jnp.sin, lambda x: x * scale))(1.0)
+
+    with pytest.raises(hlopass.Error, match="closes over a traced value"):
+        jax.jit(outer)(1.0)
 
 
 def test_it_pickles_and_making_one_starts_no_backend():
