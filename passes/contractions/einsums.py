@@ -82,10 +82,14 @@ def product(
             preferred_element_type=dtype,  # type: ignore[arg-type]
         )
         return Labelled(array, (*batch, *free))
+    return summed_product(a, b, kept, dtype)
 
+
+def summed_product(a: Labelled, b: Labelled, kept: Collection[Hashable], dtype: Any) -> Labelled:
+    """The same with no dot."""
     large, small = sorted((a, b), key=lambda x: -x.array.size)
     lengths = {x: n for y in (small, large) for x, n in zip(y.labels, y.array.shape, strict=True)}
-    labels = (*(label for label in small.labels if label not in shared), *large.labels)
+    labels = (*(label for label in small.labels if label not in large.labels), *large.labels)
     shape = [lengths[label] for label in labels]
     first, second = (x.to(labels, shape).astype(wide(dtype)) for x in (a, b))
     total = Labelled(first * second, labels).summed(kept)

@@ -51,7 +51,7 @@ def _has_parts(operand: Value) -> bool:
     pending, products, leaves = [operand], set[Op](), []
     while pending:
         op = (value := pending.pop()).owner
-        if op is None:
+        if op is None or not value.ndim:  # a scalar is a plain factor, whatever computed it
             leaves.append(value)
         elif op.name in (DOT, REDUCE) or groups.mask_of(op):
             return True
@@ -109,7 +109,9 @@ def _is_inside_a_group(op: Op) -> bool:
     """Then the sum that ends that group decides for all of it."""
     for _ in range(groups.MAX_FACTORS // 2):
         users = op.result.users
-        if len(users) != 1 or not op.is_beside(user := users[0]) or not groups.joins(user):
+        if len(users) != 1 or not op.result.ndim:
+            return False
+        if not op.is_beside(user := users[0]) or not groups.joins(user):
             return False
         if len({*user.operands}) < len(user.operands) or user.result.dtype != op.result.dtype:
             return False

@@ -1,6 +1,7 @@
 """Computing some entries of a value alone, by taking them from what it is made of."""
 
 import dataclasses
+import math
 from collections.abc import Container, Mapping
 from typing import Any
 
@@ -12,6 +13,7 @@ from jax import lax
 from hlopass import Op, Rewriter, Value
 from hlopass.ir import kinds, producers
 
+from ..common import hints
 from . import einsums
 from .einsums import DOT, Labelled, Labels
 
@@ -19,6 +21,9 @@ from .einsums import DOT, Labelled, Labels
 POINTS = "points"
 
 _MAX_OPS = 32
+# XLA:CPU sums a product with a vector in one chain, and one of matrices in blocks. The chain had
+# 5-14 times the error at 2,048 terms, and 200 times at a million. A reduction is as quick.
+_MAX_CHAIN = 512
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,11 +51,11 @@ def path(value: Value, readers: Container[Op]) -> list[Op]:
     inside = {*readers}  # type: ignore[misc]
     while pending and len(seen) < _MAX_OPS:
         op = (value := pending.pop(0)).owner
-        if op is None or op in inside or not value.is_read_only_by(inside) or not value.is_static:
+        if op is None or op in seen or not value.is_read_only_by(inside) or not value.is_static:
             continue
         is_passed = op.name in kinds.ELEMENTWISE or _only_moves(op)
         if (is_passed or op.name == DOT) and all(op.is_beside(user) for user in value.users):
-            inside.add(op)
+            inside |= {op} if is_passed else set()  # a product needs whole rows of what it reads
             seen.append(op)
             pending += [operand for operand in op.operands if operand.ndim] * is_passed
     for op in reversed(seen):  # so that each comes after what it reads
@@ -112,6 +117,7 @@ class Picker:
             shape=shape,
             precision=einsums.precision_of(op),
             dtype=value.dtype,
+            keeps_signs=not rw.allows("rounding"),
         )
 
     def _through_move(self, op: Op, labels: Labels) -> Value:
@@ -194,6 +200,15 @@ def _product(
     shape: tuple[int, ...],
     precision: str,
     dtype: Any,
+    keeps_signs: bool,
 ) -> jax.Array:
     operands = Labelled(a, sides[0]), Labelled(b, sides[1])
-    return einsums.product(*operands, labels, precision, dtype).to(labels, shape)
+    shared = {x: n for x, n in zip(sides[0], a.shape, strict=True) if x in sides[1]}
+    terms = math.prod(n for label, n in shared.items() if label not in labels)
+    is_inexact = np.dtype(dtype).kind not in "iu"
+    has_vector = math.prod(shared.values()) in (a.size, b.size)
+    if is_inexact and has_vector and terms > _MAX_CHAIN:
+        y = einsums.summed_product(*operands, labels, dtype).to(labels, shape)
+    else:
+        y = einsums.product(*operands, labels, precision, dtype).to(labels, shape)
+    return hints.from_plus_zero(y) if keeps_signs and is_inexact and terms > 1 else y

@@ -13,7 +13,7 @@ from hlopass.ir import costs, evaluating, kinds
 
 from ..common.reducers import is_sum
 from . import masks, picking
-from .einsums import DOT, Labelled
+from .einsums import DOT, Labelled, Labels
 from .picking import POINTS, Picker, Picks, Points, Window
 
 _SELECTIONS = ("stablehlo.slice", "stablehlo.dynamic_slice", "stablehlo.gather")
@@ -132,8 +132,14 @@ def _arranged(
     )
 
 
+def _unconverted(value: Value) -> Value:
+    """`trace` widens narrow numbers before it sums them."""
+    op = value.owner
+    return op.operands[0] if op is not None and op.name == "stablehlo.convert" else value
+
+
 def _sums_a_selection(op: Op) -> bool:
-    owner = op.operands[0].owner
+    owner = _unconverted(op.operands[0]).owner
     if owner is None or owner.name != "stablehlo.select" or len(op.results) > 1:
         return False
     return masks.read(owner.operands[0]) is not None
@@ -142,12 +148,12 @@ def _sums_a_selection(op: Op) -> bool:
 @rule("stablehlo.reduce", numerics="exact", only=_sums_a_selection)
 def sum_only_masked(op: Op, rw: Rewriter) -> Value:
     """where(eye, x, 0).sum() -> x[i, i].sum()"""
-    select = rw.expect(op.operands[0], "stablehlo.select")
+    select = rw.expect(_unconverted(op.operands[0]), "stablehlo.select")
     (condition, value, other), summed = select.operands, op.attr("dimensions")
     with rw.screening():
         mask = masks.read(condition) if is_sum(op) and other.constant == 0 else None
         if mask is None:
-            rw.decline("it is not a sum under a mask that is known in advance")
+            rw.decline("it is not a sum of real numbers, with zeros outside its mask")
     kept = [index for index, axis in enumerate(mask.axes) if axis not in summed]
     count = len(mask.indices[0])
     order = np.argsort(mask.indices[kept[0]]) if kept else np.arange(count)
@@ -156,9 +162,10 @@ def sum_only_masked(op: Op, rw: Rewriter) -> Value:
     )
     if len(kept) > 1 or not count or not is_whole:
         rw.decline("its mask does not give each result one entry, nor all entries to each")
-    ops = picking.path(value, [select]) if select.result.is_read_only_by([op]) else []
+    is_private = all(len(x.users) == 1 for x in (select.result, op.operands[0]))
+    ops = picking.path(value, [select]) if is_private else []
     rw.weigh(_objection_to_masked, value, count / math.prod(value.shape[a] for a in mask.axes), ops)
-    if value.dtype.kind not in "biu":
+    if op.result.dtype.kind not in "biu":
         rw.require_numerics("rounding", "it leaves out terms that are zero")
     picks = {
         axis: picking.constant_points(index[order])
@@ -173,6 +180,7 @@ def sum_only_masked(op: Op, rw: Rewriter) -> Value:
         own=(POINTS, *(axis for axis in range(value.ndim) if axis not in mask.axes)),
         labels=tuple(names.get(axis, axis) for axis in range(value.ndim) if axis not in summed),
         shape=op.result.shape,
+        dtype=op.result.dtype,
     )
 
 
@@ -185,6 +193,6 @@ def _objection_to_masked(value: Value, share: float, ops: list[Op]) -> str | Non
 
 
 def _total(
-    part: jax.Array, own: tuple[Any, ...], labels: tuple[Any, ...], shape: tuple[int, ...]
+    part: jax.Array, own: Labels, labels: Labels, shape: tuple[int, ...], dtype: np.dtype
 ) -> jax.Array:
-    return Labelled(part, own).summed(labels).to(labels, shape)
+    return Labelled(part.astype(dtype), own).summed(labels).to(labels, shape)

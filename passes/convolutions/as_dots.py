@@ -27,7 +27,9 @@ def pointwise_as_dot(op: Op, rw: Rewriter) -> Value:
     """conv(x, k), with one tap or one result along each axis -> x @ k"""
     found = convolution.match(op, rw)
     rw.weigh(_objection_to_pointwise, found)
-    return emitting.emit(op, rw, _pointwise, found)
+    y = emitting.emit(op, rw, _pointwise, found)
+    # XLA makes a bare product of a dot with one term, and that may be -0.
+    return y if rw.allows("rounding") or y.dtype.kind in "iu" else rw.emit(hints.from_plus_zero, y)
 
 
 def _objection_to_pointwise(found: Convolution) -> str | None:
@@ -70,7 +72,8 @@ def dilated_gradient_as_dot(op: Op, rw: Rewriter) -> Value:
     rw.weigh(_objection_to_patches, found)
     skipped = math.prod(axis.spread for axis in found.axes)
     rw.note(f"multiplies patches, and skips the zeros that are {skipped - 1} in {skipped} terms")
-    return emitting.emit(op, rw, _by_patches, found, boundary=hints.boundary(rw.target))
+    boundary = hints.boundary(rw.target)
+    return emitting.emit(op, rw, _by_patches, found, pads_kernel=True, boundary=boundary)
 
 
 def _objection_to_patches(found: Convolution) -> str | None:

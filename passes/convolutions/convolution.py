@@ -114,7 +114,7 @@ def read(op: Op) -> Convolution:
     if not (x.size and kernel.size and y.size):
         raise Declined("it is empty")
     if AS_WRITTEN in op.frontend_attributes:
-        raise Declined("it runs only if its kernel is not finite")
+        raise Declined("it runs only if an operand is not finite")
     orders = (
         (
             numbers.input_batch_dimension,

@@ -5,6 +5,7 @@ XLA:CPU's plain loop skips those terms. So where XLA may use that loop, the repl
 if the kernel is finite, and then the two agree.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -20,26 +21,39 @@ from .convolution import AS_WRITTEN, MAX_LIBRARY_RANK, Convolution
 
 
 def emit(
-    op: Op, rw: Rewriter, function: Callable[..., jax.Array], found: Convolution, **static: Any
+    op: Op,
+    rw: Rewriter,
+    function: Callable[..., jax.Array],
+    found: Convolution,
+    pads_kernel: bool = False,
+    **static: Any,
 ) -> Value:
-    """`function(x, kernel, found=found, **static)`."""
-    if rw.allows("fast") or not _may_skip_zeros(op, rw, found):
+    """`function(x, kernel, found=found, **static)`. If it pads the kernel, `x` must be finite."""
+    is_open = found.dtype.kind not in "iu" and (pads_kernel or _may_skip_zeros(op, rw, found))
+    if rw.allows("fast") or not is_open:
         return rw.emit(function, *op.operands, found=found, **static)
-    precision = op.attr("precision_config")
-    return rw.emit(_guarded, *op.operands, quick=function, own=precision, found=found, **static)
+    static |= {"quick": function, "own": op.attr("precision_config"), "checks_both": pads_kernel}
+    return rw.emit(_guarded, *op.operands, found=found, **static)
 
 
 def _may_skip_zeros(op: Op, rw: Rewriter, found: Convolution) -> bool:
     """The same on each supported JAX."""
     has_holes = any(axis.spread > 1 for axis in found.axes)
-    if found.dtype.kind in "iu" or not any(max(axis.padding) > 0 for axis in found.axes):
+    if not any(max(axis.padding) > 0 for axis in found.axes):
         return False
     has_library = found.dtype.itemsize <= 4 and len(found.axes) <= MAX_LIBRARY_RANK
-    return rw.is_nested(op) or not has_library or (has_holes and found.groups == 1)
+    is_swapped = found.taps > math.prod(axis.length for axis in found.axes)  # with its input
+    return rw.is_nested(op) or not has_library or (found.groups == 1 and (has_holes or is_swapped))
 
 
 def _guarded(
-    x: jax.Array, kernel: jax.Array, quick: Any, own: Any, found: Convolution, **static: Any
+    x: jax.Array,
+    kernel: jax.Array,
+    quick: Any,
+    own: Any,
+    checks_both: bool,
+    found: Convolution,
+    **static: Any,
 ) -> jax.Array:
     def as_written(x: jax.Array, kernel: jax.Array) -> jax.Array:
         with set_xla_metadata(**{AS_WRITTEN: "true"}):
@@ -48,7 +62,9 @@ def _guarded(
     def quickly(x: jax.Array, kernel: jax.Array) -> jax.Array:
         return quick(x, kernel, found=found, **static)
 
-    return lax.cond(jnp.isfinite(kernel).all(), quickly, as_written, x, kernel)
+    is_finite = jnp.isfinite(kernel).all()
+    is_finite = is_finite & jnp.isfinite(x).all() if checks_both else is_finite
+    return lax.cond(is_finite, quickly, as_written, x, kernel)
 
 
 def convolved(x: jax.Array, kernel: jax.Array, found: Convolution, precision: Any) -> jax.Array:

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from hlopass import Op, Rewriter, Value, rule
 
@@ -82,7 +83,7 @@ def _transformed(x: jax.Array, kernel: jax.Array, found: Convolution, wide: Any)
     space = tuple(range(-rank, 0))
     x = jnp.moveaxis(padded(x, axes), range(1, rank + 1), space)
     holes = [(0, 0, axis.dilation - 1) for axis in axes] + [(0, 0, 0)] * 3
-    kernel = jnp.moveaxis(jax.lax.pad(kernel, np.zeros((), wide), holes), range(rank), space)
+    kernel = jnp.moveaxis(lax.pad(kernel, np.zeros((), wide), holes), range(rank), space)
 
     # [batch, groups, fan_in, ...] and [fan_in, groups, features, ...]
     spectra = [jnp.fft.rfftn(array, lengths, space) for array in (x, kernel)]
@@ -99,4 +100,5 @@ def _transformed(x: jax.Array, kernel: jax.Array, found: Convolution, wide: Any)
 
 def _norm(x: jax.Array, axes: tuple[int, ...]) -> jax.Array:
     """0 if it overflows."""
-    return jnp.nan_to_num(jnp.sqrt((x * x).sum(axes)), posinf=0)
+    norm = jnp.sqrt((x * x).sum(axes))
+    return lax.select(lax.is_finite(norm), norm, jnp.zeros_like(norm))

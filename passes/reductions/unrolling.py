@@ -33,7 +33,9 @@ class Guard(enum.Enum):
 
 
 def is_recomputed(op: Op) -> bool:
-    return op.name not in TRANSCENDENTAL
+    """A float remainder, as in a periodic box, calls the C library for each element."""
+    is_call = op.name == "stablehlo.remainder" and op.result.dtype.kind not in "iu"
+    return op.name not in TRANSCENDENTAL and not is_call
 
 
 def is_packed(value: Value, size: int) -> bool:

@@ -36,7 +36,7 @@ def sort_only_ends(op: Op, rw: Rewriter) -> Sequence[Value]:
             places[read] = True
     head, tail = ends_of(places)
     if not 0 < head + tail < sort.length:
-        rw.decline("all of its result is used")
+        rw.decline("all of its result may be used")
     rw.weigh(objection, sort, head + tail)
     rw.note(f"selects the {head + tail} of {sort.length} that are used, and sorts no others")
     return rw.emit(
@@ -136,9 +136,7 @@ def _selected(
         found = lax.top_k(_as_floats(order[:, ::-1] if is_tail else ~order), count)[1]
         found = length - 1 - found[:, ::-1] if is_tail else found
         return [
-            found.astype(x.dtype)
-            if counts
-            else jnp.take_along_axis(x, found, 1, "promise_in_bounds")
+            found.astype(x.dtype) if counts else _taken(x, found)
             for x, counts in zip(rows, counting, strict=True)
         ]
 
@@ -146,6 +144,11 @@ def _selected(
     parts = [*([part(head, False)] if head else []), gap, *([part(tail, True)] if tail else [])]
     joined = (jnp.concatenate(pieces, 1).reshape(shape) for pieces in zip(*parts, strict=True))
     return [jnp.moveaxis(x, -1, axis) for x in joined]
+
+
+def _taken(rows: jax.Array, places: jax.Array) -> jax.Array:
+    numbers = lax.GatherDimensionNumbers((), (1,), (1,), (0,), (0,))
+    return lax.gather(rows, places[..., None], numbers, (1, 1), mode="promise_in_bounds")
 
 
 def _order(x: jax.Array, merges: bool) -> jax.Array:

@@ -154,6 +154,38 @@ def test_only_the_entries_that_are_used_are_computed(name):
     assert flops(PARTS[name], *large) < flops(PARTS[name], *large, pipeline="") / 50
 
 
+@pytest.mark.parametrize("select", [lambda y: y[-1], jnp.diagonal, jnp.trace, lambda y: y[:, :2]])
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+def test_a_residual_connection(select, dtype):
+    def function(x, w):
+        h = x @ w
+        return select(h @ w + h), select((g := abs(w @ x)) @ g + g.T)
+
+    args = whole(9, 9, dtype=dtype), whole(9, 9, dtype=dtype).T
+    after = hlopass.jit(function, pipeline=FORCED)(*args)
+    jax.tree.map(np.testing.assert_array_equal, after, jax.jit(function)(*args))
+
+
+@pytest.mark.parametrize("select", [lambda y: y[:, 3], lambda y: y[3]])
+def test_one_column_of_a_long_product_is_as_accurate_as_all(select):
+    b = np.random.default_rng(0).random((1 << 17, 16), np.float32)
+    after = rewritten("select-before-product", lambda b: select(b.T @ b), b)
+    np.testing.assert_allclose(after, b.astype(float).T @ b[:, 3], rtol=1.5e-6)
+
+
+def test_a_sum_of_negative_zeros_is_positive_at_exact():
+    args = np.zeros((300, 300), np.float32), -np.ones((300, 300), np.float32)
+    after = rewritten("select-before-product", lambda a, b: (a @ b)[3], *args, numerics="exact")
+    assert not np.signbit(after).any()
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "int8"])
+def test_a_trace_of_narrow_numbers(dtype):
+    a = whole(12, 12, dtype=dtype)
+    after = rewritten("sum-only-masked", lambda a: jnp.trace(a @ a), a)
+    assert after == jax.jit(lambda a: jnp.trace(a @ a))(a)
+
+
 def test_work_is_removed_on_every_target():
     for target in ("sm_90", "cpu"):
         found = fired(PARTS["trace"], SQUARE, SQUARE, None, target=target)

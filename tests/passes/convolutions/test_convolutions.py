@@ -144,6 +144,27 @@ def test_a_nan_weight_skips_padding_wherever_it_does_in_xla(dtype, around, optio
         assert_close(fast(x, kernel), before)
 
 
+def test_a_nan_weight_skips_padding_around_an_input_smaller_than_the_kernel():
+    x, kernel = whole(16, 8, 1, 1), whole(8, 8, 3, 3)
+    kernel[0, 0, 0, 0] = np.nan
+    after = rewritten("pointwise-as-dot", nchw, x, kernel)
+    np.testing.assert_array_equal(after, jax.jit(nchw)(x, kernel))
+
+
+@pytest.mark.parametrize("padding", ["SAME", "VALID"])
+def test_an_infinite_input_reaches_only_its_own_part_of_a_transposed_kernels_gradient(padding):
+    x, kernel = np.ones((2, 6, 6, 3), np.float32), np.ones((3, 3, 3, 4), np.float32)
+    x[0, -1, -1, 0] = np.inf
+    gradient = jax.grad(lambda kernel, x: lax.conv_transpose(x, kernel, (2, 2), padding).sum())
+    after = rewritten("dilated-gradient-as-dot", gradient, kernel, x)
+    np.testing.assert_array_equal(after, jax.jit(gradient)(kernel, x))
+
+
+def test_a_zero_times_a_negative_weight_is_positive_at_exact():
+    x, kernel = np.zeros((2, 1, 8, 8), np.float32), -np.ones((8, 1, 1, 1), np.float32)
+    assert not np.signbit(rewritten("pointwise-as-dot", nchw, x, kernel, numerics="exact")).any()
+
+
 def test_integers_wrap_around_at_exact():
     x, kernel = (whole(*s, dtype="int8", below=128) for s in [(2, 9, 9, 3), (3, 3, 1, 3)])
     assert_close(*run_both("shift-and-add", depthwise, x, kernel, numerics="exact"))

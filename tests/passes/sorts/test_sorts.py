@@ -126,10 +126,10 @@ def test_keys_that_are_no_permutation_are_sorted():
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
-        (jnp.sort, "all of its result is used"),
+        (jnp.sort, "all of its result may be used"),
         (lambda x: jnp.sort(x)[:, :600], "too many"),
         (lambda x: jnp.lexsort((x, -x))[:, :3], "several keys"),
-        (lambda x: jnp.sort(x)[:, x[0, 0].astype(int)], "all of its result is used"),
+        (lambda x: jnp.sort(x)[:, x[0, 0].astype(int)], "all of its result may be used"),
     ],
 )
 def test_other_sorts_stay(function, reason):
