@@ -20,6 +20,8 @@ MIN_VECTOR_ROW = 768
 # As columns, the extreme of 5 to 15 ops over all pairs ran 2-5 times as fast as in YNNPACK, and of
 # 2 ops at 0.9-1.5x.
 _PAIR_DEPTH, _MIN_PAIR_SIDE, _PAIR_OPS = 16, 64, range(4, 17)
+# Folding the 4,000 terms of a regression on 20 features ran at 0.9x.
+_DWARFING = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -163,8 +165,9 @@ def is_for_memory(reduction: Reduction, graph: ProducerGraph, target: Target) ->
     if size >= xla_cpu.MIN_LIBRARY_SIZE:
         return is_scalar_code(graph, target)
     # A small buffer is nothing beside the larger arrays that its terms may come from.
-    sources = (v for value in graph.inputs if (op := value.owner) for v in op.operands)
-    is_dwarfed = any(v.is_static and v.size > size * xla_cpu.MAX_FUSED_AXIS for v in sources)
+    inputs = reduction.producers(lambda shared: True).inputs
+    sources = (v for value in inputs if (op := value.owner) for v in op.operands)
+    is_dwarfed = any(v.is_static and v.size >= size * _DWARFING for v in sources)
     return is_costly(graph) and not is_dwarfed
 
 

@@ -15,6 +15,9 @@ from .reduction import Reduction, is_of_one_array, match
 _MAX_FULL_INPUTS = 2
 # Three ops computed again ran at 0.8x on 6 MB, at 1.0x on 20 MB and at 4x on 64 MB.
 _MAX_FREE_OPS, _MAX_CACHED_BYTES = 2, 24 << 20
+# Twelve ops computed again from a stored array, in XLA's own loop, ran at 0.5x on 6 MB.
+_MAX_OPS_AFTER_STORED = 8
+_CACHED = "its shared producer fits the cache, and is read faster than computed"
 
 
 @rule("stablehlo.reduce", numerics="exact", only=is_of_one_array)
@@ -81,7 +84,11 @@ def _objection(reduction: Reduction, graph: ProducerGraph, target: Target) -> st
     if not is_reduced and copies.must_agree(graph, reduction.combiner.is_selection):
         return "what is computed from its shared producer is stored anyway"
     full = [value for value in graph.inputs if value.size == reduction.operand.size]
-    if any(op in graph.ops for op in shared):
+    count = sum(op in graph.ops for op in shared)
+    is_cached = reduction.operand.size * reduction.operand.dtype.itemsize < _MAX_CACHED_BYTES
+    if full and is_cached and count > _MAX_OPS_AFTER_STORED:
+        return _CACHED
+    if count:
         if len(full) > _MAX_FULL_INPUTS:
             return "its shared producer has too many inputs to read them again"
         for value in full:
@@ -94,13 +101,11 @@ def _objection(reduction: Reduction, graph: ProducerGraph, target: Target) -> st
             return "YNNPACK already fuses it with the other readers of its producer"
         if copies.is_slow_apart(graph, target):
             return "before JAX 0.11, a copy is fast only if its first axis has a small divisor"
-        count = sum(op in graph.ops for op in shared)
-        is_cached = reduction.operand.size * reduction.operand.dtype.itemsize < _MAX_CACHED_BYTES
         is_columns = long_axes(reduction.operand.shape)[-1] not in reduction.axes
         if is_cached and (count > _MAX_FREE_OPS or (is_columns and target.jax_version >= (0, 12))):
-            return "its shared producer fits the cache, and is read faster than computed"
+            return _CACHED
         return None
-    if not any(op in graph.ops for op in shared):
+    if not count:
         return "it shares only broadcasts, which cost XLA's own loops nothing"
     for end in ends - {reduction.op}:
         if end.name == reduction.op.name and is_costly(ProducerGraph(end.operands[:1], [end])):

@@ -129,6 +129,21 @@ def test_what_would_not_pay_is_left(function, argument, reason):
     assert not report.fired and reason in str(report)
 
 
+def test_forces_in_a_periodic_box_take_each_remainder_once():
+    def energy(x):
+        squares = (((x[:, None] - x + 15) % 30 - 15) ** 2).sum(-1)
+        return jnp.exp(-squares).sum()
+
+    forces = hlopass.jit(jax.grad(energy))
+    assert forces.lower(spec(900, 2)).as_text().count("stablehlo.remainder") == 1
+    assert "recompute" not in fired(forces, spec(900, 2))
+
+
+def test_a_small_sum_after_a_large_product_is_not_folded_for_its_buffer():
+    loss = jax.value_and_grad(lambda w, x: jnp.logaddexp(x @ w + 1, 0).sum())
+    assert not fired(loss, spec(20), spec(4000, 20))
+
+
 def test_the_cost_model_knows_the_cores():
     assert fired(jnp.cumsum, spec(MANY), target="cpu{cores=2}") == {"scan-in-order"}
     report = hlopass.explain(jnp.cumsum, spec(MANY), target="cpu{cores=64}")
