@@ -43,12 +43,7 @@ class Editor:
     def ops(self, *names: str) -> list[Op]:
         """The module's ops with one of these names, or all of them, in program order."""
         self._check_open()
-        root = self._module.operation
-        # A walk for one kind of op is several times faster than one for more.
-        present = {name for name in names if raw.contains(root, [name])}
-        if names and not present:
-            return []
-        found = raw.walk(root, present or None)
+        found = raw.walk(self._module.operation, frozenset(names) or None)
         return [self._handles.op(op) for op in found if op.name != "builtin.module"]
 
     def callee(self, call: Op) -> Op:

@@ -45,10 +45,13 @@ def walk(root: ir.Operation, names: Collection[str] | None = None) -> list[ir.Op
             found.append(op)
         return advance
 
-    # For one kind of op, the bindings can do the filtering, several times faster.
-    only = OP_CLASSES.get(next(iter(names))) if names is not None and len(names) == 1 else None
-    root.walk(visit, ir.WalkOrder.PRE_ORDER, only)
+    root.walk(visit, ir.WalkOrder.PRE_ORDER, _filter(names))
     return found
+
+
+def _filter(names: Collection[str] | None) -> type | None:
+    """For one kind of op, the bindings can do the filtering, which is faster."""
+    return OP_CLASSES.get(next(iter(names))) if names is not None and len(names) == 1 else None
 
 
 def contains(root: ir.Operation, names: Collection[str]) -> bool:
@@ -60,9 +63,8 @@ def contains(root: ir.Operation, names: Collection[str]) -> bool:
         found = op.name in names
         return ir.WalkResult.INTERRUPT if found else ir.WalkResult.ADVANCE
 
-    for name in names:
-        if not found:
-            root.walk(visit, ir.WalkOrder.PRE_ORDER, OP_CLASSES.get(name))
+    if names:
+        root.walk(visit, ir.WalkOrder.PRE_ORDER, _filter(names))
     return found
 
 
@@ -151,11 +153,11 @@ def clone_module(module: ir.Module) -> ir.Module:
     return copy
 
 
-def restore_module(module: ir.Module, saved: ir.Module) -> None:
-    """Replaces the contents of `module` with those of `saved`, which is left empty."""
-    for op in children(module.body):
-        op.erase()
-    for op in children(saved.body):
+def swap_contents(module: ir.Module, other: ir.Module) -> None:
+    own, others = children(module.body), children(other.body)
+    for op in own:
+        other.body.append(op)
+    for op in others:
         module.body.append(op)
 
 

@@ -11,7 +11,7 @@ from . import building, gate, numerics, options, remarks
 from .registry import Registry
 from .remarks import Remark
 from .rewriter import Tuner
-from .steps import Outcome, PassStep, Step
+from .steps import Outcome, PassStep, Setting, Step
 from .target import Target, warn_of_untested_jax
 
 
@@ -66,6 +66,7 @@ class Pipeline:
             )
         observer = observer or Observer()
         found: list[Remark] = []
+        setting = Setting(target, self.numerics, self.tuner)
         with module.context, ir.Location.unknown():
             signature = str(text.signature(module))
             for index, step in enumerate(self.steps):
@@ -74,7 +75,7 @@ class Pipeline:
                 observer.before(step, module)
                 start = time.perf_counter()
                 step, verdicts = self._tuned(step, self.steps[index + 1 :], module, target)
-                outcome = self._run_step(step, module, target, is_tuned=verdicts is not None)
+                outcome = self._run_step(step, module, setting, is_tuned=verdicts is not None)
                 outcome = Outcome(outcome.changed, (*outcome.remarks, *(verdicts or ())))
                 if keep_signature and str(text.signature(module)) != signature:
                     raise Error(f"pass '{step.name}' changed the program's arguments or results")
@@ -104,11 +105,12 @@ class Pipeline:
         verdict = f"timed {len(variants)} settings; the best measured at {speedup:.2f}x the usual"
         return variants[winner], [Remark("fired", step.name, verdict)]
 
-    def _run_step(self, step: Step, module: ir.Module, target: Target, is_tuned: bool) -> Outcome:
+    def _run_step(self, step: Step, module: ir.Module, setting: Setting, is_tuned: bool) -> Outcome:
         try:
             with sealing.hidden(module) as sealed:
-                outcome = step.run(module, target, self.numerics, self.tuner)
+                outcome = step.run(module, setting)
             if outcome.changed:
+                setting.prepared.clear()
                 module.operation.verify()
         except ir.MLIRError as error:
             what = "produced invalid IR" if "Verification" in error.message else "failed"

@@ -24,6 +24,18 @@ class Outcome:
     remarks: tuple[Remark, ...] = ()
 
 
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    """What the steps of one run share."""
+
+    target: Target
+    numerics: str
+    tuner: Tuner | None
+    # By how it was prepared, a copy of the module that an earlier pass left unchanged. Whoever
+    # changes the module clears this.
+    prepared: dict[tuple[float, bool], ir.Module] = dataclasses.field(default_factory=dict)
+
+
 class Step(Protocol):
     @property
     def name(self) -> str: ...
@@ -32,9 +44,7 @@ class Step(Protocol):
     def is_named(self) -> bool:
         """Whether the user asked for it, and so expects it to change something."""
 
-    def run(
-        self, module: ir.Module, target: Target, numerics: str, tuner: Tuner | None
-    ) -> Outcome: ...
+    def run(self, module: ir.Module, setting: Setting) -> Outcome: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,39 +56,36 @@ class PassStep:
     def name(self) -> str:
         return self.options.name
 
-    def run(self, module: ir.Module, target: Target, numerics: str, tuner: Tuner | None) -> Outcome:
-        if reason := self.options.unsupported(target):
+    def run(self, module: ir.Module, setting: Setting) -> Outcome:
+        if reason := self.options.unsupported(setting.target):
             return Outcome(False, (Remark("declined", self.name, reason),))
-        if not (self.is_named or self.options.is_default(target)):
+        if not (self.is_named or self.options.is_default(setting.target)):
             return Outcome(False)
 
         with _collection_paused():
-            return self._run(module, target, numerics, tuner)
+            roots = driver.roots(self.options.enabled_rules)
+            if not (self.options.sees_through_calls or raw.contains(module.operation, roots)):
+                return self._run(module, setting)
+            # Rules must see across calls; but if none fires, the module stays as it came.
+            # A shared function is in another scope at each of its calls.
+            limit = math.inf if self.options.selector.scopes else inlining.MAX_SHARED_OPS
+            how = 0 if "func.call" in roots else limit, self.options.merges_duplicates
+            other = setting.prepared.pop(how, None) or _prepared(module, *how)
+            raw.swap_contents(module, other)
+            outcome = self._run(module, setting)
+            if not outcome.changed:
+                raw.swap_contents(module, other)
+                setting.prepared[how] = other
+            return outcome
 
-    def _run(
-        self, module: ir.Module, target: Target, numerics: str, tuner: Tuner | None
-    ) -> Outcome:
-        # Rules must see across calls; but if none fires, the module stays as it came.
-        original = None
-        roots = driver.roots(self.options.enabled_rules)
-        if self.options.sees_through_calls or raw.contains(module.operation, roots):
-            original = raw.clone_module(module)
-            if "func.call" not in roots:
-                # A shared function is in another scope at each of its calls.
-                is_scoped = self.options.selector.scopes
-                inlining.expose(module, math.inf if is_scoped else inlining.MAX_SHARED_OPS)
-            if self.options.merges_duplicates:
-                merging.merge_duplicates(module)
-
-        rw = Rewriter(module, self.options, target, numerics, tuner)
+    def _run(self, module: ir.Module, setting: Setting) -> Outcome:
+        rw = Rewriter(module, self.options, setting.target, setting.numerics, setting.tuner)
         try:
             self.options.run(rw)
         except Declined as reason:
             rw.remark("declined", str(reason))
         finally:
             rw._close()
-        if original is not None and not rw._changed:
-            raw.restore_module(module, original)
         if rw._changed and not any(remark.kind == "fired" for remark in rw._remarks):
             rw.remark("fired", "changed the module")
         return Outcome(rw._changed, tuple(rw._remarks))
@@ -91,7 +98,7 @@ class NativeStep:
     pipeline: str  # in MLIR's
     is_named = True
 
-    def run(self, module: ir.Module, target: Target, numerics: str, tuner: Tuner | None) -> Outcome:
+    def run(self, module: ir.Module, setting: Setting) -> Outcome:
         return _opaque(self.name, module, lambda: raw.run_native(module, self.pipeline))
 
 
@@ -104,13 +111,22 @@ class CallableStep:
     def name(self) -> str:
         return rules.name_of(self.function)
 
-    def run(self, module: ir.Module, target: Target, numerics: str, tuner: Tuner | None) -> Outcome:
+    def run(self, module: ir.Module, setting: Setting) -> Outcome:
         def call() -> None:
             returned = self.function(module)
             if isinstance(returned, ir.Module | str) and returned is not module:
                 raise Error("it returned a new module, but must change the one it is given")
 
         return _opaque(self.name, module, call)
+
+
+def _prepared(module: ir.Module, max_shared_ops: float, merges: bool) -> ir.Module:
+    copy = raw.clone_module(module)
+    if max_shared_ops:
+        inlining.expose(copy, max_shared_ops)
+    if merges:
+        merging.merge_duplicates(copy)
+    return copy
 
 
 @contextlib.contextmanager
