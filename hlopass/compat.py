@@ -4,6 +4,7 @@ import contextvars
 import dataclasses
 import functools
 import importlib.util
+import inspect
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -66,22 +67,21 @@ def before_compiling(hook: Callable[[Compilation], None], is_last: bool = False)
 @functools.cache
 def _wrap_compiling() -> None:
     stock = compiler.compile_or_get_cached
+    signature = inspect.signature(stock)  # JAX 0.12.2 has one argument fewer
 
     @functools.wraps(stock)
-    def compile(
-        backend: Any,
-        module: Any,
-        devices: Any,
-        options: Any,
-        callbacks: Any,
-        *rest: Any,
-        **more: Any,
-    ) -> Any:
-        platform = getattr(backend, "_raw_platform", backend.platform)
-        job = Compilation(module, platform, devices.flat[0], list(callbacks), options)
+    def compile(*args: Any, **kwargs: Any) -> Any:
+        given = signature.bind(*args, **kwargs).arguments
+        job = Compilation(
+            given["computation"],
+            getattr(given["backend"], "_raw_platform", given["backend"].platform),
+            given["executable_devices"][0],
+            list(given["host_callbacks"]),
+            given["compile_options"],
+        )
         for hook in _before_compiling:
             hook(job)
-        return stock(backend, job.module, devices, options, job.callbacks, *rest, **more)
+        return stock(**given | {"computation": job.module, "host_callbacks": job.callbacks})
 
     compiler.compile_or_get_cached = compile
 

@@ -88,7 +88,7 @@ def _transformed(x: jax.Array, kernel: jax.Array, found: Convolution, wide: Any)
     # [batch, groups, fan_in, ...] and [fan_in, groups, features, ...]
     spectra = [jnp.fft.rfftn(array, lengths, space) for array in (x, kernel)]
     terms = spectra[0][:, :, :, None] * jnp.conj(spectra[1]).swapaxes(0, 1)
-    y = jnp.fft.irfftn(terms.sum(2), lengths, space)
+    y = jnp.fft.irfftn(terms.sum(2) if found.fan_in > 1 else terms.squeeze(2), lengths, space)
     y = y[(..., *(slice(0, (a.results - 1) * a.stride + 1, a.stride) for a in axes))]
 
     # What should be zero, such as a sum over padding alone, would otherwise be noise of any sign.

@@ -104,7 +104,7 @@ class Combiner:
 
     def reduce_as_written(self, x: jax.Array, axes: tuple[int, ...]) -> jax.Array:
         """Only for the very terms of the original, since it may go to YNNPACK as that did."""
-        return lax.reduce(x, self.start(x), _FUNCTIONS[self.name], axes)
+        return lax.reduce(x, self.start(x), _FUNCTIONS[self.name], axes) if axes else x
 
     def reduce(self, x: jax.Array, axes: tuple[int, ...]) -> jax.Array:
         """Leaves XLA free to hand the reduction to YNNPACK, except for a float min or max: on

@@ -157,13 +157,13 @@ def test_only_the_entries_that_are_used_are_computed(name):
 @pytest.mark.parametrize("select", [lambda y: y[-1], jnp.diagonal, jnp.trace, lambda y: y[:, :2]])
 @pytest.mark.parametrize("dtype", ["float32", "int32"])
 def test_a_residual_connection(select, dtype):
-    def function(x, w):
-        h = x @ w
-        return select(h @ w + h), select((g := abs(w @ x)) @ g + g.T)
-
     args = whole(9, 9, dtype=dtype), whole(9, 9, dtype=dtype).T
-    after = hlopass.jit(function, pipeline=FORCED)(*args)
-    jax.tree.map(np.testing.assert_array_equal, after, jax.jit(function)(*args))
+    for function in (
+        lambda x, w: select((h := x @ w) @ w + h),
+        lambda x, w: select((h := abs(w @ x)) @ h + h.T),
+    ):
+        after = hlopass.jit(function, pipeline=FORCED)(*args)
+        np.testing.assert_array_equal(after, jax.jit(function)(*args))
 
 
 @pytest.mark.parametrize("select", [lambda y: y[:, 3], lambda y: y[3]])

@@ -53,6 +53,7 @@ def test_an_opaque_reducer_keeps_the_library_off():
     assert not uses_library(lambda x: add.reduce_in_loop(x, (0,)), 8, 4096)
 
 
+@pytest.mark.skipif(jax.__version_info__ >= (0, 12, 2), reason="not seen on JAX 0.12.2")
 def test_the_library_saturates_8_bit_integers():
     x = np.full((2, xla_cpu.MIN_LIBRARY_SIZE), 100, np.int8)
     assert jax.jit(lambda x: (x + x).max(1))(x)[0] == 127
