@@ -15,6 +15,7 @@ from collections.abc import Sequence
 
 from ..errors import Error
 from ..frontend import formats
+from ..pipeline.target import warn_of_untested_jax
 from . import files, main
 
 _RUN = re.compile(r"^[ \t]*//[ \t]*RUN:[ \t]*(hlopass-opt\b.*)", re.MULTILINE)
@@ -90,6 +91,7 @@ def _commands(path: pathlib.Path) -> list[_Command]:
 
 def _opt(path: pathlib.Path, arguments: Sequence[str]) -> tuple[str, str]:
     """In this process, which saves importing JAX for each file."""
+    warn_of_untested_jax()  # here, or the first file to run would have it in its output
     data, err = io.BytesIO(), io.StringIO()
     out = io.TextIOWrapper(data, "utf-8", write_through=True)
     with (

@@ -85,9 +85,22 @@ def callees_first(calls: dict[str, list[ir.Operation]]) -> list[str]:
     return order
 
 
+def _unwrap_sole_branches(module: ir.Module) -> None:
+    """`lax.platform_dependent` leaves a `case` with one branch, as in JAX 0.10's `diagonal`."""
+    for case in reversed(raw.walk(module.operation, {"stablehlo.case"})):
+        if len(case.regions) == 1 and not len(case.attributes):
+            *ops, end = raw.children(case.regions[0].blocks[0])
+            for op in ops:
+                op.move_before(case)
+            for old, new in zip(case.results, list(end.operands), strict=True):
+                old.replace_all_uses_with(new)
+            case.erase()
+
+
 def expose(module: ir.Module, max_shared_ops: float = MAX_SHARED_OPS) -> bool:
     """Inlines the plain calls of small functions and of those called once, so that rules can
     match across them. A mark for a stream passes to the ops. Returns whether there were any."""
+    _unwrap_sole_branches(module)
     functions = raw.symbols(module)
     calls = calls_by_function(module)
     uses = collections.Counter(raw.callee_name(call) for found in calls.values() for call in found)

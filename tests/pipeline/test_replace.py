@@ -138,6 +138,7 @@ def test_what_differs_does_not_match_and_explain_says_where(pattern, function, w
     ("pattern", "shapes"),
     [
         (scaled(2.0), [(3,)]),
+        (jnp.diagonal, [(3, 3)]),
         (lambda a, b: jnp.linalg.inv(a) @ b, [(3, 3), (3, 2)]),
         (lambda a: jnp.linalg.eigvalsh(a) * 2, [(3, 3)]),
         (jnp.matmul, [(4, 4), (3, 4, 4)]),

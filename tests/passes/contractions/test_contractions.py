@@ -134,6 +134,7 @@ def test_a_diagonal_matrix_scales_rows(function):
 
 PARTS = {
     "diagonal": lambda a, b, i: jnp.diag(a @ b, 2),
+    "main diagonal": lambda a, b, i: jnp.diag(a @ b),
     "trace": lambda a, b, i: jnp.trace(a @ b),
     "masked sum": lambda a, b, i: jnp.where(jnp.eye(len(a), dtype=bool), a @ b, 0).sum(1),
     "last row": lambda a, b, i: jnp.tanh(a @ b + b[0])[-1],
