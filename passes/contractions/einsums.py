@@ -1,6 +1,8 @@
 """Arrays with labelled axes, and the product of two."""
 
 import dataclasses
+import functools
+import itertools
 from collections.abc import Collection, Hashable, Sequence
 from typing import Any
 
@@ -15,6 +17,9 @@ DOT = "stablehlo.dot_general"
 PRECISIONS = ("DEFAULT", "HIGH", "HIGHEST")
 
 Labels = tuple[Any, ...]
+
+# Sums of 131,072 terms in blocks of this many were within 1 ulp, and XLA's own within 1 to 8.
+_BLOCK, _BLOCKS = 256, "blocks"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,3 +99,27 @@ def summed_product(a: Labelled, b: Labelled, kept: Collection[Hashable], dtype: 
     first, second = (x.to(labels, shape).astype(wide(dtype)) for x in (a, b))
     total = Labelled(first * second, labels).summed(kept)
     return Labelled(total.array.astype(dtype), total.labels)
+
+
+def blocked_product(
+    a: Labelled, b: Labelled, kept: Collection[Hashable], precision: str, dtype: Any, total: Any
+) -> Labelled:
+    """`product`, as a batch of short sums that are then added up in the dtype `total`."""
+    lengths = dict(zip(a.labels, a.array.shape, strict=True))
+    summed = [label for label in a.labels if label in b.labels and label not in kept]
+    longest = max(summed, key=lengths.__getitem__)
+    length, apart = lengths[longest], {*kept, *summed, _BLOCKS} - {longest}
+
+    def cut(x: Labelled, start: int, stop: int) -> Labelled:
+        axis = x.labels.index(longest)
+        part = lax.slice_in_dim(x.array, start, stop, axis=axis)
+        shape = (*part.shape[:axis], -1, min(_BLOCK, stop - start), *part.shape[axis + 1 :])
+        return Labelled(part.reshape(shape), (*x.labels[:axis], _BLOCKS, *x.labels[axis:]))
+
+    parts = []
+    for start, stop in itertools.pairwise(sorted({0, length - length % _BLOCK, length})):
+        sums = product(cut(a, start, stop), cut(b, start, stop), apart, precision, wide(dtype))
+        parts.append(Labelled(sums.array.astype(total), sums.labels).summed(kept))
+    labels, shape = parts[0].labels, parts[0].array.shape
+    whole = functools.reduce(lax.add, (part.to(labels, shape) for part in parts))
+    return Labelled(whole.astype(dtype), labels)

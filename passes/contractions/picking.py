@@ -22,7 +22,8 @@ POINTS = "points"
 
 _MAX_OPS = 32
 # XLA:CPU sums a product with a vector in one chain, and one of matrices in blocks. The chain had
-# 5-14 times the error at 2,048 terms, and 200 times at a million. A reduction is as quick.
+# 5-14 times the error at 2,048 terms, and 200 times at a million. A reduction is no cure:
+# with AVX2, YNNPACK's had up to 45 ulp.
 _MAX_CHAIN = 512
 
 
@@ -118,6 +119,7 @@ class Picker:
             precision=einsums.precision_of(op),
             dtype=value.dtype,
             keeps_signs=not rw.allows("rounding"),
+            total=_total_dtype(value.dtype, rw.target.platform),
         )
 
     def _through_move(self, op: Op, labels: Labels) -> Value:
@@ -192,6 +194,12 @@ def _moved(x: jax.Array, own: Labels, labels: Labels, shape: tuple[int, ...]) ->
     return Labelled(x.squeeze(units), tuple(x for x in own if x in labels)).to(labels, shape)
 
 
+def _total_dtype(dtype: np.dtype, platform: str | None) -> np.dtype:
+    """For the sum of a long product's blocks. Not every platform has 64-bit floats."""
+    is_widened = platform == "cpu" and dtype in (np.float32, np.complex64)
+    return np.promote_types(dtype, np.float64) if is_widened else einsums.wide(dtype)
+
+
 def _product(
     a: jax.Array,
     b: jax.Array,
@@ -201,6 +209,7 @@ def _product(
     precision: str,
     dtype: Any,
     keeps_signs: bool,
+    total: np.dtype,
 ) -> jax.Array:
     operands = Labelled(a, sides[0]), Labelled(b, sides[1])
     shared = {x: n for x, n in zip(sides[0], a.shape, strict=True) if x in sides[1]}
@@ -208,7 +217,7 @@ def _product(
     is_inexact = np.dtype(dtype).kind not in "iu"
     has_vector = math.prod(shared.values()) in (a.size, b.size)
     if is_inexact and has_vector and terms > _MAX_CHAIN:
-        y = einsums.summed_product(*operands, labels, dtype).to(labels, shape)
+        y = einsums.blocked_product(*operands, labels, precision, dtype, total).to(labels, shape)
     else:
         y = einsums.product(*operands, labels, precision, dtype).to(labels, shape)
     return hints.from_plus_zero(y) if keeps_signs and is_inexact and terms > 1 else y

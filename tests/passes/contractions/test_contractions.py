@@ -8,7 +8,7 @@ from jax import lax
 
 import hlopass
 from support import assert_close, lowered, normal, spec, whole
-from support.rules import alone, fired, reasons, rewritten, run_both
+from support.rules import alone, assert_as_accurate, fired, reasons, rewritten, run_both
 
 FORCED = "simplify-contractions{force=true}"
 
@@ -172,6 +172,17 @@ def test_one_column_of_a_long_product_is_as_accurate_as_all(select):
     b = np.random.default_rng(0).random((1 << 17, 16), np.float32)
     after = rewritten("select-before-product", lambda b: select(b.T @ b), b)
     np.testing.assert_allclose(after, b.astype(float).T @ b[:, 3], rtol=1.5e-6)
+
+
+@pytest.mark.parametrize("select", [lambda y: y[:, 3], lambda y: y[2, 3], jnp.diagonal])
+@pytest.mark.parametrize("summed", [(100_003,), (300, 301), (30, 31)], ids=str)
+def test_a_long_sum_of_any_length_keeps_the_contract(select, summed):
+    b, axes = np.random.default_rng(0).random((*summed, 8), np.float32), [[*range(len(summed))]] * 2
+    results = run_both("select-before-product", lambda b: select(jnp.tensordot(b, b, axes)), b)
+    wide = b.astype(float).reshape(-1, 8)
+    assert_as_accurate(
+        *results, np.diag(wide.T @ wide) if select is jnp.diagonal else select(wide.T @ wide)
+    )
 
 
 def test_a_sum_of_negative_zeros_is_positive_at_exact():
