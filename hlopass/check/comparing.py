@@ -56,7 +56,7 @@ class Comparer:
             return Result(case.name, status, f"running the rewritten program: {error}")
         try:
             with np.errstate(all="ignore"):
-                complaint = self._judge(rewritten, case.inputs, before, after)
+                complaint = self._judge(rewritten, case, before, after)
         except Error as error:
             detail = f"the results differ, and there is no float64 run to judge by: {error}"
             return Result(case.name, "not checked", detail)
@@ -74,16 +74,20 @@ class Comparer:
         slowest = self.original.slowest
         return _SECONDS + _SLOWDOWN * slowest if slowest or self._has_hung else _FIRST_SECONDS
 
-    def _judge(
-        self, rewritten: Program, given: Arrays, before: Arrays, after: Arrays
-    ) -> str | None:
-        is_exact = self.level == "exact"
+    def _judge(self, rewritten: Program, case: Case, before: Arrays, after: Arrays) -> str | None:
+        given, is_exact = case.inputs, self.level == "exact"
         pairs = enumerate(zip(before, after, strict=True))
         changed = [i for i, pair in pairs if not judging.identical(*pair, is_exact).all()]
         if not changed:
             return None
         truth = self._wide(self._reference(Scope.EVERYWHERE), given, seed=0)
         outputs = {i: Output(before[i], after[i], truth[i], self.level) for i in changed}
+
+        # That some rounding could have done it excuses this only on inputs made to be awkward.
+        if case.name == inputs.GIVEN and self.level != "fast":
+            for index, output in outputs.items():
+                if complaint := output.complaint_of_spoilt():
+                    return f"result {index}{complaint}"
 
         def any_output(test: Callable[[Output], object]) -> bool:
             return any(test(output) for output in outputs.values())

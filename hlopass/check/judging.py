@@ -139,6 +139,16 @@ class Output:
         is_loose = self.allowed() > 0.25 * np.abs(_wide(self.truth)).mean()
         return self.is_float and (is_loose & self.differs).sum() > self.differs.size / 2
 
+    def spoilt(self) -> np.ndarray:
+        """The elements that were rightly finite, and are not any more."""
+        before, after, truth = (
+            np.isfinite(_wide(x)) for x in (self.before, self.after, self.truth)
+        )
+        return before & truth & ~after
+
+    def complaint_of_spoilt(self) -> str | None:
+        return self._worst(wrong) if (wrong := self.spoilt()).any() else None
+
     def complaint(self) -> str | None:
         for wrong in (self.strays(), self.unprovoked()):
             if wrong.any():

@@ -336,3 +336,17 @@ def test_the_command_does_not_pass_what_it_cannot_run(opt):
     exported = jax.export.export(jax.jit(jnp.sin))(spec(*jax.export.symbolic_shape("n")))
     result = opt("--verify", stdin=exported.mlir_module())
     assert result.status == 1 and "not checked" in result.err
+
+
+@pytest.mark.parametrize("level", ["exact", "rounding"])
+@pytest.mark.parametrize("finish", [jnp.sqrt, lambda gap: jnp.exp(-gap * 1e12)], ids=["NaN", "inf"])
+def test_a_result_that_is_no_longer_finite_fails_on_the_given_inputs(finish, level):
+    """Though a last bit is all that changes, which some rounding could explain."""
+
+    def f(x):
+        return finish((x * x).sum() - lax.optimization_barrier((x * x).sum()))
+
+    up = swap("optimization_barrier", lambda y: jnp.nextafter(y, jnp.inf))
+    assert np.isfinite(jax.jit(f)(X))
+    report = hlopass.verify(f, X, pipeline=up, numerics=level)
+    assert failure(report) == "your inputs" and report.culprit.rule == "swapped"
