@@ -20,7 +20,7 @@ from .sorting import SORT, Sort
 MAX_SHARE, MAX_SHARE_OF_BARE_INTEGERS = 1 / 4, 1 / 256
 MIN_SIZE = 1024
 
-_MAX_STEPS = 16
+_MAX_STEPS, _MAX_POINTS = 16, 64
 _SIGN = np.int32(-(2**31))
 
 
@@ -30,11 +30,11 @@ def sort_only_ends(op: Op, rw: Rewriter) -> Sequence[Value]:
     sort = sorting.match(op, rw)
     if sort.key.dtype.itemsize > 4:
         rw.decline(f"XLA has a fast top_k only for keys of 32 bits, and these are {sort.key.dtype}")
-    places = np.zeros(sort.length, bool)
-    for result in op.results:
-        for read in _reads(result, sort.axis, np.arange(sort.length), _MAX_STEPS):
-            places[read] = True
-    head, tail = ends_of(places)
+    places = range(sort.length)
+    spans = [
+        span for result in op.results for span in _reads(result, sort.axis, places, _MAX_STEPS)
+    ]
+    head, tail = ends_of(np.concatenate([np.zeros((0, 2), int), *spans]), sort.length)
     if not 0 < head + tail < sort.length:
         rw.decline("all of its result may be used")
     rw.weigh(objection, sort, head + tail)
@@ -51,11 +51,13 @@ def sort_only_ends(op: Op, rw: Rewriter) -> Sequence[Value]:
     )
 
 
-def ends_of(places: np.ndarray) -> tuple[int, int]:
-    """How many from the start and from the end hold all true places, with the fewest in all."""
-    bounds = np.concatenate([[-1], np.flatnonzero(places), [len(places)]])
-    widest = int(np.diff(bounds).argmax())
-    return int(bounds[widest]) + 1, len(places) - int(bounds[widest + 1])
+def ends_of(spans: np.ndarray, length: int) -> tuple[int, int]:
+    """How many from the start and from the end hold all these spans, with the fewest in all. Each
+    row of `spans` is a first place and a last."""
+    firsts, lasts = spans[np.argsort(spans[:, 0])].T
+    before, after = np.append(-1, np.maximum.accumulate(lasts)), np.append(firsts, length)
+    widest = int((after - before).argmax())
+    return int(before[widest]) + 1, length - int(after[widest])
 
 
 def objection(sort: Sort, taken: int) -> str | None:
@@ -67,12 +69,12 @@ def objection(sort: Sort, taken: int) -> str | None:
     return None
 
 
-def _reads(value: Value, axis: int, places: np.ndarray, steps: int) -> Iterator[np.ndarray]:
-    """The places in the sort's result that each reader takes. `places` has those along `axis`."""
+def _reads(value: Value, axis: int, places: range, steps: int) -> Iterator[np.ndarray]:
+    """The spans of the sort's result that each reader takes. `places` has those along `axis`."""
     for user in value.users:
         follow = functools.partial(_reads, steps=steps - 1)
         if not steps or len(user.results) != 1 or not user.result.is_static:
-            yield places
+            yield _spans(places)
         elif user.name in kinds.ELEMENTWISE:
             yield from follow(user.result, axis, places)
         elif user.name == "stablehlo.reverse":
@@ -87,30 +89,35 @@ def _reads(value: Value, axis: int, places: np.ndarray, steps: int) -> Iterator[
             moved = {old: new for new, old in producers.source_axes(user).items()}
             yield from follow(user.result, moved[axis], places)
         else:
-            yield places[_indexed(user, value, axis)]
+            yield _spans(places, _indexed(user, value, axis))
 
 
-def _indexed(user: Op, value: Value, axis: int) -> np.ndarray | slice:
-    """Where a gather or a dynamic slice reads, if its indices are known."""
+def _spans(places: range, taken: np.ndarray | None = None) -> np.ndarray:
+    """What these spans of `places`, or all of it, are in the sort's result."""
+    if taken is None:  # a few places far apart, such as the two ends, are not one span
+        is_few = len(places) <= _MAX_POINTS
+        taken = np.arange(len(places)).repeat(2) if is_few else np.array([0, len(places) - 1])
+    return np.sort(places.start + places.step * taken.reshape(-1, 2), 1)
+
+
+def _indexed(user: Op, value: Value, axis: int) -> np.ndarray | None:
+    """The spans that a gather or a dynamic slice reads, if its indices are known."""
     starts = None
     if value in user.operands[1:]:
-        return slice(None)
+        return None
     if user.name == "stablehlo.dynamic_slice":
         starts = evaluating.known(user.operands[1 + axis])
     elif user.name == "stablehlo.gather":
-        numbers, indices = (
-            user.attr("dimension_numbers"),
-            evaluating.known_in_full(user.operands[1]),
-        )
+        numbers, indices = user.attr("dimension_numbers"), evaluating.known(user.operands[1])
         if indices is not None and axis in numbers.start_index_map:
-            is_implicit = numbers.index_vector_dim == indices.ndim
-            column = numbers.start_index_map.index(axis)
-            starts = indices if is_implicit else indices.take(column, numbers.index_vector_dim)
+            vector, column = numbers.index_vector_dim, numbers.start_index_map.index(axis)
+            is_implicit = vector == indices.ndim
+            starts = indices if is_implicit else indices.take(column, vector, mode="clip")
     if starts is None:
-        return slice(None)
+        return None
     size = user.attr("slice_sizes")[axis]
     first = np.unique(np.clip(starts.astype(float), 0, value.shape[axis] - size).astype(int))
-    return np.unique(first[:, None] + np.arange(size))
+    return np.stack([first, first + max(size - 1, 0)], 1)
 
 
 def _selected(

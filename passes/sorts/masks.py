@@ -59,7 +59,7 @@ def ranks_that_matter(ranks: Sequence[Value], length: int) -> tuple[int, int]:
     for value, table in tables.items():
         if isinstance(table, np.ndarray) and value.dtype == bool and table.any() != table.all():
             changes |= table != (2 * table.sum() > length)
-    head, tail = ends_of(changes)
+    head, tail = ends_of(np.flatnonzero(changes).repeat(2).reshape(-1, 2), length)
     if not 0 < head + tail < length - 1:
         raise Declined("no mask picks a few of its ranks")
     states = _followed(ranks, ops, np.arange(head, length - tail))

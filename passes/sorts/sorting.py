@@ -35,7 +35,7 @@ class Sort:
 
 def counts(value: Value, axis: int) -> bool:
     found = evaluating.known(value)
-    if found is None or found.dtype == bool:
+    if found is None or found.dtype == bool or found.shape[axis] != value.shape[axis]:
         return False
     return bool((np.moveaxis(found, axis, -1) == np.arange(value.shape[axis])).all())
 

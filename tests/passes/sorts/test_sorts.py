@@ -1,3 +1,5 @@
+import tracemalloc
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -134,3 +136,22 @@ def test_keys_that_are_no_permutation_are_sorted():
 )
 def test_other_sorts_stay(function, reason):
     assert reason in reasons("sort-only-ends", function, spec(8, 1000))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: jnp.sort(x)[:5],
+        lambda x: jnp.argsort(x)[::-1][:5],
+        lambda x: jax.lax.dynamic_slice(jnp.sort(x), (0,), (len(x) // 2,)),
+        lambda x: jax.lax.sort((x, jnp.zeros(len(x), int)))[1][-5:],
+        lambda x: jnp.argsort(jnp.argsort(x)) < 5,
+    ],
+)
+def test_lowering_takes_no_memory_for_the_axis(function):
+    tracemalloc.start()
+    try:
+        hlopass.explain(function, jax.ShapeDtypeStruct((500_000_000,), "float32"))
+        assert tracemalloc.get_traced_memory()[1] < 50 << 20
+    finally:
+        tracemalloc.stop()
