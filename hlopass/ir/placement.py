@@ -1,4 +1,4 @@
-"""Where an op will run, through calls too: on the host, or inside control flow."""
+"""Where an op will run, through calls too: on the host, inside control flow, or in a reducer."""
 
 from collections.abc import Callable
 
@@ -7,6 +7,10 @@ from jax.extend.mlir import ir
 from . import inlining, kinds, propagation, raw
 
 _COMPUTE_TYPE = "_xla_compute_type"
+_ON_SCALARS = kinds.named(
+    "stablehlo",
+    "all_reduce map reduce reduce_scatter reduce_window scatter select_and_scatter sort",
+)
 
 Test = Callable[[ir.Operation], bool]
 
@@ -21,6 +25,10 @@ class Placement:
 
     def is_nested(self, op: ir.Operation) -> bool:
         return self._is_under(op, _is_control_flow)
+
+    def holds_scalar_code(self, op: ir.Operation) -> bool:
+        """Whether what is inside the op is a part of a reducer, a comparator or the like."""
+        return self._is_under(op, _works_on_scalars)
 
     def may_be_nested(self, op: ir.Operation) -> bool:
         boundary = self._module.operation.attributes.get(propagation.BOUNDARY)
@@ -46,3 +54,7 @@ def _is_for_host(op: ir.Operation) -> bool:
 
 def _is_control_flow(op: ir.Operation) -> bool:
     return op.name in kinds.CONTROL_FLOW
+
+
+def _works_on_scalars(op: ir.Operation) -> bool:
+    return op.name in _ON_SCALARS

@@ -18,6 +18,7 @@ from .rules import Candidate, Rule
 # A rule replaces an op with finitely many others, so rewriting can go on for ever only by
 # replacing replacements for ever. This is how many generations count as that.
 MAX_GENERATIONS = 128
+_IN_A_REDUCER = "it is in the body of a reduction, sort or scatter; in_reducers=True reaches there"
 
 
 def apply(rules: Sequence[Rule], rw: Rewriter, in_turns: bool = False) -> None:
@@ -61,6 +62,9 @@ class _Driver:
         self.lineage: dict[Op, tuple[Rule, ...]] = {}
         self.relevant: dict[Op, list[Rule]] = {}
         self.work = functools.cache(costs.work)
+        self.holds_scalar_code = functools.cache(
+            lambda holder: rw._placement.holds_scalar_code(rw._raw(holder))
+        )
         self.refusals: dict[tuple[Op, Rule], _Refusal] = {}
 
     def run(self, turns: Sequence[Sequence[Rule]]) -> None:
@@ -152,6 +156,9 @@ class _Driver:
             with rw.at(op):
                 if op not in self.lineage and not self.selector(op):
                     rw.decline(f'where="{self.selector.source}" does not select it')
+                if not rule.in_reducers and self.holds_scalar_code(op.parent):
+                    attempt.is_screened_out = True
+                    rw.decline(_IN_A_REDUCER)
                 replacement = rule.function(op, rw)
                 if replacement is None:
                     raise Error("it returned None; return a value, or call rw.decline(reason)")

@@ -25,6 +25,7 @@ class Rule:
     numerics: str
     only: Callable[[Op], object] | None = None
     once: bool = False
+    in_reducers: bool = False
 
     @property
     def roots(self) -> tuple[str, ...]:
@@ -61,6 +62,7 @@ def rule(
     numerics: str = levels.DEFAULT,
     only: Callable[[Op], object] | None = None,
     once: bool = False,
+    in_reducers: bool = False,
 ) -> Callable[[RuleFunction], Rule]:
     """Makes a rule for ops with one of these names. `numerics` is the level that it needs.
 
@@ -69,11 +71,13 @@ def rule(
     To replace later ops of the block too, it returns a dict from old values to new ones.
     `only(op)` tells the kind of op that the rule is about, from its types and attributes alone.
     `explain` is silent on the others. With `once`, the rule leaves alone what it has made.
+    Only with `in_reducers` does it see the bodies of reductions, sorts and scatters, where XLA
+    allows nothing but arithmetic on scalars.
     """
     if not roots or not all(isinstance(root, str) for root in roots):
         raise Error('a rule names the ops that it applies to, as in @rule("stablehlo.add")')
     levels.check(numerics)
-    return lambda function: Rule(function, roots, numerics, only, once)
+    return lambda function: Rule(function, roots, numerics, only, once, in_reducers)
 
 
 def name_of(function: object) -> str:

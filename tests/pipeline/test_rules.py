@@ -250,3 +250,32 @@ def test_a_redirection_reaches_every_reader_but_only_if_the_rule_fires(fires):
     expected = (jnp.cos(2 * X + 2), 3 * X + 2) if fires else f(X)
     fast = hlopass.jit(lambda x: (f(x), x * 7), pipeline=pass_of(doubling, seven_to_nine))
     assert_close(fast(X)[0], expected)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        jnp.sum,
+        jnp.cumsum,
+        lambda x: x.at[jnp.zeros(4, "uint32")].add(x),
+        lambda x: jax.lax.reduce(x, 0.0, jax.jit(lambda a, b: a + b), (0,)),
+    ],
+)
+def test_a_rule_stays_out_of_reducers_where_a_callback_would_abort_xla(function):
+    @rule("stablehlo.add", numerics="exact", once=True)
+    def on_the_host(op, rw):
+        return rw.emit(lambda a, b: jax.pure_callback(np.add, a, a, b), *op.operands)
+
+    x = jnp.ones(4)
+    fast = hlopass.jit(lambda x: function(x + x), pipeline=on_the_host)
+    np.testing.assert_array_equal(fast(x), function(x + x))
+    report = hlopass.explain(fast, x)
+    assert len(report.fired) == 1 and "in_reducers=True" in report.to_text(True)
+
+
+def test_a_rule_may_ask_for_reducers():
+    @rule("stablehlo.maximum", in_reducers=True)
+    def turned(op, rw):
+        return rw.emit(jax.lax.min, *op.operands)
+
+    assert hlopass.jit(jnp.max, pipeline=turned)(np.arange(4.0)) == -np.inf
