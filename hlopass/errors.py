@@ -42,4 +42,6 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 def describe(error: BaseException) -> str:
     """An exception from code that is not ours, as part of a sentence."""
+    if isinstance(error, MemoryError):
+        return "out of memory"
     return str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"

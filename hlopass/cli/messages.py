@@ -27,6 +27,9 @@ def status_of(work: Callable[[], object], program: str) -> int:
     except Error as error:
         say(program, "error", error)
         return 2 if isinstance(error, UsageError) else 1
+    except MemoryError:
+        say(program, "error", "out of memory")
+        return 1
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1

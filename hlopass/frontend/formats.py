@@ -40,6 +40,9 @@ _UNMARKED_UTF16 = (
 )
 _UNDECODABLE = re.compile("[\ud800-\udfff]")
 _HLO_TEXT = re.compile(r"(?:\s|//[^\n]*+)*+(?:HloModule|ENTRY)\s")
+_ENCODING = re.compile(
+    r"#\w++(?:(<)\s*+|\.)(?:bounds|type_extensions|encoding)\w*+\s*+<(?:->|[^<>])*+>(?(1)\s*+>)"
+)
 _VET_SECONDS, _VET_SECONDS_PER_BYTE = 20, 1e-6
 
 
@@ -85,10 +88,23 @@ def tidy(source: str, name: str) -> str:
 def read_text(source: str, name: str) -> ir.Module:
     """MLIR text, or HLO text, which is converted."""
     if not _HLO_TEXT.match(source):
+        if _ENCODING.search(source):
+            _vet_encodings(source, name)
         return text.parse(source, name)
     text.check_limits(source, name)
     _vet(convert_hlo, source, name)
     return convert_hlo(source, name)
+
+
+def _vet_encodings(source: str, name: str) -> None:
+    """MLIR's parser crashes if a tensor with bounds has an element type that it cannot read. With
+    the bounds blanked out, it says what is wrong."""
+    text.check_limits(source, name)
+    try:
+        _vet(text.parse, source, name)
+    except Error:
+        text.parse(_ENCODING.sub(lambda found: "0".ljust(len(found[0])), source), name, source)
+        raise
 
 
 def convert_hlo(source: str, name: str) -> ir.Module:

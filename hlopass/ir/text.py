@@ -29,13 +29,14 @@ _STEP[list(b"([{<")] = 1
 _STEP[list(b")]}>")] = -1
 
 
-def parse(text: str, name: str) -> ir.Module:
-    """Parses and verifies a module in the current context. `name` stands for it in errors."""
+def parse(text: str, name: str, shown: str | None = None) -> ir.Module:
+    """Parses and verifies a module in the current context. `name` stands for it in errors, which
+    quote from `shown`, if that is given."""
     check_limits(text, name)
     try:
         module = ir.Module.parse(text)
     except ir.MLIRError as error:
-        raise Error(explain_failure(error, name, text)) from None
+        raise Error(explain_failure(error, name, shown or text)) from None
     except UnicodeError:
         raise Error(f"{name}: the text is not valid MLIR, nor valid Unicode") from None
     _name_file(module, name.encode(errors="replace").decode())

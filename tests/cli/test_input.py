@@ -121,3 +121,28 @@ def test_split_input_file(opt):
     assert both.out == f"{one}// -----\n{one}"
     failed = opt("--split-input-file", stdin=f"{BROKEN}// -----\n{BROKEN}")
     assert "<stdin>:2:22" in failed.err and "<stdin>:7:22" in failed.err
+
+
+@pytest.mark.parametrize("element", ["!quant.uniform<i8:f32, 1.0:3>", "f33", "!nowhere"])
+@pytest.mark.parametrize(
+    "bounds",
+    [
+        "#stablehlo.bounds<4>",
+        "#stablehlo<bounds<4>>",
+        "#stablehlo.type_extensions<bounds = [4]>",
+        "#b",
+    ],
+)
+def test_bounds_on_an_unknown_element_type_do_not_crash_the_parser(opt, element, bounds):
+    source = "#b = #stablehlo.bounds<4>\n" * (bounds == "#b")
+    source += f"func.func @main(%a: tensor<?x{element}, {bounds}>) {{ return }}"
+    result = opt("-p", "", stdin=source)
+    assert result.status == 1 and f"<stdin>:{1 + (bounds == '#b')}:" in result.err
+    assert f"x{element}, {bounds}>" in result.err
+    assert opt("-p", "", stdin=source.replace(element, "f32")).status == 0
+
+
+def test_running_out_of_memory_is_one_line(opt, monkeypatch):
+    monkeypatch.setattr(text, "check_limits", lambda *_: np.zeros(1 << 55))
+    result = opt(stdin=lowered(sum_cos, X))
+    assert (result.status, result.err) == (1, "hlopass-opt: error: out of memory\n")
