@@ -7,11 +7,11 @@ import importlib.util
 import inspect
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
-from jax._src import compiler, source_info_util, traceback_util, util, xla_bridge
+from jax._src import compiler, core, distributed, source_info_util, traceback_util, util, xla_bridge
 from jax._src.interpreters import mlir as private_mlir
 from jax._src.interpreters import pxla
 from jax._src.lib import _jax, lapack, xla_client
@@ -36,6 +36,17 @@ def wrap_jit_lowering(wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) 
     """Swaps the rule that lowers a nested jit, and keeps all else that was registered with it."""
     entry = private_mlir._lowerings[jit_p]
     private_mlir._lowerings[jit_p] = dataclasses.replace(entry, rule=wrap(entry.rule))
+
+
+def jit_lowerings() -> tuple[Any, ...]:
+    """The rules that may lower a nested jit. Another library can put its own in their place."""
+    tables = {None: private_mlir._lowerings, **private_mlir._platform_specific_lowerings}
+    return tuple((name, table[jit_p].rule) for name, table in tables.items() if jit_p in table)
+
+
+def compile_function() -> Any:
+    """What JAX compiles by, which another library can replace too."""
+    return compiler.compile_or_get_cached
 
 
 @dataclasses.dataclass
@@ -86,16 +97,26 @@ def _wrap_compiling() -> None:
     compiler.compile_or_get_cached = compile
 
 
-def around_lowering(hook: Callable[[str, bool, Callable[[], Any]], Any]) -> None:
-    """Has each outermost jit lowered by `hook(name, is_for_export, lower)`."""
+def around_lowering(hook: Callable[[Any, str, bool, Callable[[], Any]], Any]) -> None:
+    """Has each outermost jit lowered by `hook(jaxpr, name, is_for_export, lower)`."""
     stock = pxla.lower_sharding_computation
 
     @functools.wraps(stock)
     def lower(jaxpr: Any, api: str, name: str, *rest: Any, **more: Any) -> Any:
-        is_for_export = more["lowering_parameters"].for_export
-        return hook(name, is_for_export, functools.partial(stock, jaxpr, api, name, *rest, **more))
+        lower = functools.partial(stock, jaxpr, api, name, *rest, **more)
+        return hook(jaxpr, name, more["lowering_parameters"].for_export, lower)
 
     pxla.lower_sharding_computation = lower
+
+
+def jit_names(jaxpr: Any) -> Iterator[str]:
+    """Of the jits in a jaxpr, at any depth."""
+    seen, pending = set(), [getattr(jaxpr, "jaxpr", jaxpr)]
+    while pending:
+        if id(inner := pending.pop()) not in seen:
+            seen.add(id(inner))
+            yield from (eqn.params["name"] for eqn in inner.eqns if eqn.primitive is jit_p)
+            pending += core.subjaxprs(inner)
 
 
 def compiler_options(lowering: Any) -> dict[str, Any]:
@@ -119,6 +140,15 @@ def known_platforms() -> tuple[set[str], set[str]]:
     chosen = [name for name in (jax.config.jax_platforms or "").split(",") if name]
     expanded = {platform for name in chosen for platform in xla_bridge.expand_platform_alias(name)}
     return installed, installed & expanded if chosen else installed
+
+
+def has_backend() -> bool:
+    return xla_bridge.backends_are_initialized()
+
+
+def process_count() -> int:
+    """Starts no backend."""
+    return jax.process_count() if has_backend() else distributed.global_state.num_processes or 1
 
 
 def scratch_context(outer: mlir.ModuleContext, module: Any, **changes: Any) -> mlir.ModuleContext:
@@ -186,7 +216,8 @@ def _lend_backend() -> None:
 
 
 def platforms(lowered: Any) -> tuple[str, ...]:
-    return tuple(lowered._lowering._platforms)
+    """Of what `around_lowering` gives, or of a `Lowered`."""
+    return tuple(getattr(lowered, "_lowering", lowered)._platforms)
 
 
 def host_callbacks(lowered: Any) -> list[Callable[..., Any]]:

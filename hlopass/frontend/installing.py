@@ -24,7 +24,7 @@ from ..pipeline.building import PipelineSpec
 from ..pipeline.explanation import Explanation
 from ..pipeline.remarks import Remark
 from ..pipeline.runner import Pipeline
-from . import reporting, xla_hook
+from . import hooks, outermost, reporting, xla_hook
 
 _PLATFORMS = {"gpu": ("cuda", "rocm")} | {name: (name,) for name in targets.PLATFORMS}
 _MOST_REMARKS = 10_000
@@ -55,6 +55,9 @@ def install(
 def add(installation: "Installation") -> "Installation":
     with _lock:
         _hook()
+    if compat.has_backend():
+        hooks.require_compiling()
+    with _lock:
         _installed.append(installation)
     jax.clear_caches()
     return installation
@@ -98,6 +101,8 @@ class Installation:
             if not _installed:
                 xla_hook.unregister()
         jax.clear_caches()
+        if warns and compat.has_backend():
+            hooks.require_compiling()
         named = (step.name for step in self._pipeline.steps if step.is_named and warns)
         for name in (name for name in dict.fromkeys(named) if name not in self._have_fired):
             own = [remark for remark in self.explain().remarks if remark.pass_name == name]
@@ -133,11 +138,22 @@ class Installation:
 def _hook() -> None:
     compat.hide_from_tracebacks(__file__)
     compat.before_compiling(_before_compiling)
+    outermost.install(_check_lowering)
+
+
+def _check_lowering(jaxpr: object, platforms: Sequence[str]) -> None:
+    if any(map(_installed_for, platforms)):
+        hooks.require_compiling()
+
+
+def _installed_for(platform: str) -> list[Installation]:
+    with _lock:
+        return [i for i in _installed if i._platforms is None or platform in i._platforms]
 
 
 def _before_compiling(job: compat.Compilation) -> None:
-    with _lock:
-        matching = [i for i in _installed if i._platforms is None or job.platform in i._platforms]
+    hooks.reached()
+    matching = _installed_for(job.platform)
     if not matching or _is_rewriting.get():  # a pass may compute with JAX
         return
     architecture = targets.architecture_of(job.device) if job.platform == "cuda" else None

@@ -114,7 +114,6 @@ class _Staged:
                 setattr(self, name, getattr(get(), name))
         with self._lock:
             splicing.install()
-            outermost.install()
 
     @classmethod
     def shared(cls, fun: Any, request: splicing.Request, static: Any, key: Any) -> "_Staged":
@@ -144,6 +143,7 @@ class _Staged:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if jax.config.jax_disable_jit:
             return self._call_with_jit_disabled(args, kwargs)
+        splicing.require_hook(self.__name__)
         return self._jitted(self._get(), splicing.Tag(self.__name__, self._request))(
             *args, **kwargs
         )

@@ -1,7 +1,8 @@
-"""Gets XLA the compiler options that passes need. Only the outermost jit can carry any."""
+"""The hook on an outermost jit's lowering. Only there can XLA get the options that passes need."""
 
 import contextvars
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from .. import compat
@@ -14,6 +15,7 @@ class Name(str):
 
 
 _is_ours = contextvars.ContextVar("hlopass is outermost", default=False)
+_checks: list[Callable[[Any, tuple[str, ...]], None]] = []
 
 
 def is_ours() -> bool:
@@ -21,12 +23,14 @@ def is_ours() -> bool:
     return _is_ours.get()
 
 
-def _lower(name: str, is_for_export: bool, lower: Any) -> Any:
+def _lower(jaxpr: Any, name: str, is_for_export: bool, lower: Any) -> Any:
     token = _is_ours.set(isinstance(name, Name))
     try:
         lowering = lower()
     finally:
         _is_ours.reset(token)
+    for check in _checks:
+        check(jaxpr, compat.platforms(lowering))
     needed = compiler_options.needed(lowering.stablehlo())
     if needed and isinstance(name, Name) and not is_for_export:
         compat.add_compiler_options(lowering, compiler_options.unset(needed))
@@ -36,7 +40,13 @@ def _lower(name: str, is_for_export: bool, lower: Any) -> Any:
     return lowering
 
 
+def install(check: Callable[[Any, tuple[str, ...]], None]) -> None:
+    """`check(jaxpr, platforms)` is called after each lowering, and may raise."""
+    _checks.append(check)
+    _hook()
+
+
 @functools.cache
-def install() -> None:
+def _hook() -> None:
     compat.hide_from_tracebacks(__file__)
     compat.around_lowering(_lower)

@@ -18,7 +18,7 @@ from ..pipeline.building import PipelineSpec
 from ..pipeline.remarks import Remark
 from ..pipeline.runner import Pipeline
 from ..pipeline.target import Target
-from . import jitting, reporting
+from . import jitting, reporting, splicing
 
 compat.hide_from_tracebacks(__file__)
 
@@ -39,6 +39,8 @@ class Plan:
         """JAX's `Lowered`, the rewritten module, and the remarks, those of nested jits too."""
         with reporting.collecting() as remarks, jax.disable_jit(False):
             lowered = compat.lower_afresh(traced, self.target.platforms if self.target else None)
+        if self.own is not None:  # or this would tell of passes that a call does not run
+            splicing.require_hook(compat.function_name(self.jitted), compat.platforms(lowered))
         module = lowered.compiler_ir()
         with module.context, ir.Location.unknown():
             module = raw.clone_module(module)  # JAX keeps the original, so it is not ours to change

@@ -29,9 +29,10 @@ from ..ir import (
     sealing,
     sharding,
 )
+from ..pipeline import numerics
 from ..pipeline import target as targets
 from ..pipeline.runner import Pipeline
-from . import outermost, reporting
+from . import hooks, outermost, reporting
 
 
 @dataclasses.dataclass(eq=False)
@@ -61,6 +62,22 @@ class Tag(str):
         return not self == other
 
     __hash__ = str.__hash__
+
+
+_TRIAL = Tag("trial", Request(Pipeline((), numerics.DEFAULT), None))
+
+
+def require_hook(name: str, platforms: tuple[str, ...] | None = None) -> None:
+    """Starts no backend. Without one, the check waits until the outermost jit is lowered."""
+    if compat.has_backend() and not hooks.is_lowering_hooked(_TRIAL, platforms):
+        raise hooks.lowering_error(name)
+
+
+def _check_lowering(jaxpr: Any, platforms: tuple[str, ...]) -> None:
+    if not hooks.is_lowering_hooked(_TRIAL, platforms):
+        for name in compat.jit_names(jaxpr):
+            if isinstance(name, Tag):
+                raise hooks.lowering_error(name)
 
 
 def _target(ctx: mlir.LoweringRuleContext, request: Request) -> targets.Target:
@@ -162,6 +179,7 @@ def _wrap_lowering(stock: Callable[..., Any]) -> Callable[..., Any]:
     def lowering(ctx: mlir.LoweringRuleContext, *args: Any, name: str, **params: Any) -> Any:
         if not isinstance(name, Tag):
             return stock(ctx, *args, name=name, **params)
+        hooks.reached()
         return _splice(ctx, args, name, functools.partial(stock, name=_symbol(name), **params))
 
     return lowering
@@ -186,3 +204,4 @@ def install() -> None:
     compat.hide_from_tracebacks(__file__)
     compat.wrap_jit_lowering(_wrap_lowering)
     jit_p.def_impl(_wrap_impl(jit_p.impl))
+    outermost.install(_check_lowering)
