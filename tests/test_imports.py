@@ -6,7 +6,7 @@ import re
 
 from support import ROOT
 
-LAYERS = "errors storage compat helper ir pipeline gpu check auditing frontend cli".split()  # noqa: SIM905
+LAYERS = "errors storage compat host helper ir pipeline gpu check auditing frontend cli".split()  # noqa: SIM905
 
 
 def imports(top, package):

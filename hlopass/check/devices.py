@@ -9,6 +9,7 @@ import numpy as np
 from jax.extend.mlir import ir
 
 from ..errors import Declined, Error, describe
+from ..gpu import handler
 from ..ir import raw
 from ..pipeline.target import Target, architecture_of
 from . import harness, inputs, programs, timing, worker
@@ -36,7 +37,7 @@ class Race:
                     copy = raw.clone_module(module)
                     harness.mute(copy)
                     specs = programs.specs_of(harness.wrap(copy).inputs)
-                    self._executables.append(worker.compile_for([device], copy))
+                    self._executables.append(worker.compile_for([device], handler.runnable(copy)))
             # 64-bit arguments must stay so, and an enclosing trace must not capture them.
             with jax.enable_x64(), jax.ensure_compile_time_eval():
                 self._inputs = jax.device_put(list(inputs.for_timing(specs)), device)

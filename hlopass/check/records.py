@@ -18,7 +18,7 @@ import jaxlib
 
 import hlopass
 
-from ..pipeline.target import Target
+from .. import host
 from ..storage import cache_folder, write_atomically
 
 VERSION = 1
@@ -31,7 +31,7 @@ def folder() -> pathlib.Path:
 
 def key(*parts: str) -> str:
     """To what the caller knows, this adds the machine and the software."""
-    setting = _processor(), Target().cores, os.environ.get("XLA_FLAGS", "")
+    setting = _processor(), host.cores(), os.environ.get("XLA_FLAGS", "")
     everything = VERSION, hlopass.__version__, jaxlib.__version__, setting, parts
     return hashlib.sha256(json.dumps(everything).encode()).hexdigest()
 

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from jax.extend.mlir import ir
 
+from .. import host
 from ..errors import Declined, Error, PassWarning
 from ..gpu import cubins
 from ..ir import extraction, kinds, raw, text, values
@@ -148,6 +149,11 @@ class Tuner:
 
 def _device(target: Target) -> Any:
     """None for the CPU, whose programs run in the helper process."""
+    if host.is_one_of_several():
+        raise Declined(
+            "the processes of this job could each measure another winner, and their replicas "
+            "would drift apart; tune in one process, and export the result"
+        )
     return None if target.platform == "cpu" else devices.gpu_for(target)
 
 

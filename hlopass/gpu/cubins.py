@@ -21,10 +21,9 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .. import storage
+from .. import host, storage
 from ..errors import Declined, Error, describe
 from ..pipeline import gate
-from ..pipeline.target import Target
 from . import handler
 
 VERSION = 1
@@ -34,7 +33,7 @@ DEFAULT_SECONDS = 60.0
 _HASHED_IR_VERSION = "13.5"
 _KEPT = 256
 _lock = threading.Lock()
-_jobs: dict[tuple[int, str, float], concurrent.futures.Future[bytes]] = {}
+_jobs: dict[tuple[int, str, float | None], concurrent.futures.Future[bytes]] = {}
 _is_ahead = contextvars.ContextVar("hlopass compiles ahead", default=False)
 
 
@@ -60,8 +59,10 @@ def compile_ahead(build: Callable[[], object]) -> None:
 
 
 def get(
-    kernel: Any, signature: Any, architecture: str, seconds: float, warn: Callable[[str], None]
+    kernel: Any, signature: Any, architecture: str, limit: float, warn: Callable[[str], None]
 ) -> bytes:
+    # A host that ran out of time would go on with another program than the rest of its job.
+    seconds = None if host.is_one_of_several() else limit
     key = _key(kernel, _Signature(signature), architecture)
     path = folder() / f"{key}.bin"
     if (cubin := _read(path)) is not None:
@@ -109,7 +110,7 @@ def _key(kernel: Any, signature: _Signature, architecture: str) -> str:
 
 @functools.cache
 def _pool(process: int) -> concurrent.futures.Executor:
-    return concurrent.futures.ThreadPoolExecutor(Target().cores, "hlopass-cutile")
+    return concurrent.futures.ThreadPoolExecutor(host.cores(), "hlopass-cutile")
 
 
 def _tile_ir(kernel: Any, signature: Any, architecture: str, version: str | None) -> bytes:
@@ -122,7 +123,7 @@ def _tile_ir(kernel: Any, signature: Any, architecture: str, version: str | None
     return buffer.getvalue()
 
 
-def _compile(kernel: Any, signature: Any, architecture: str, seconds: float) -> bytes:
+def _compile(kernel: Any, signature: Any, architecture: str, seconds: float | None) -> bytes:
     """In two steps, because `export_kernel` would hold a global lock while the compiler runs."""
     from cuda.tile._compile import compile_cubin
 

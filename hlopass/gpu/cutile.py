@@ -10,8 +10,10 @@ from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
 
 from ..errors import Declined, Error
+from ..ir import fences
 from ..ir.handles import Op, Value
 from ..pipeline.rewriter import Rewriter
+from ..pipeline.target import ARCHITECTURES, OLDER_ARCHITECTURES, Target
 from . import cubins, elf, generated
 from .cubins import DEFAULT_SECONDS
 from .generated import Generated
@@ -31,6 +33,7 @@ __all__ = [
     "launch",
     "load",
     "stack_bytes",
+    "unsupported",
 ]
 
 _MAX_GRID = (MAX_INDEX, 65_535, 65_535)  # CUDA's limits, which the handler does not check
@@ -52,6 +55,7 @@ def launch(
         arguments: for each parameter a Value, an `Output`, an `InPlace`, a number or a tuple of
             these. A number is compiled in if its parameter is a `ct.Constant`.
         seconds: the compiler is stopped after this long, and the rule declines with a warning.
+            In a job of several processes there is no limit.
     """
     blocks, anchor = _checked(grid), rw._anchor()
     rw.require_unsharded(anchor)
@@ -61,6 +65,8 @@ def launch(
         raise Declined(f"a cuTile kernel needs a target such as sm_90, and it is {rw.target}")
     if rw.target.architecture is None:
         raise Error('a cubin needs a GPU architecture, and none is known; give target="sm_90", say')
+    if reason := unsupported(rw.target):
+        raise Declined(reason)
 
     ct, attributes = load(), {}
     if isinstance(kernel, Generated):
@@ -80,7 +86,19 @@ def launch(
         raise
     inputs, outputs = parameters.inputs, parameters.outputs
     everything = attributes | _attributes(parameters, blocks, cubin)
-    return rw.create("stablehlo.custom_call", inputs, outputs, everything).results
+
+    def fenced(value: Value) -> Value:
+        return rw.create(fences.BARRIER, [value], [value]).result
+
+    launched = rw.create("stablehlo.custom_call", list(map(fenced, inputs)), outputs, everything)
+    return tuple(map(fenced, launched.results))
+
+
+def unsupported(target: Target) -> str | None:
+    """Why cuTile cannot compile for this GPU, if it is too old."""
+    if target.architecture in OLDER_ARCHITECTURES:
+        return f"cuTile needs {ARCHITECTURES[0]} or later, and the target is {target}"
+    return None
 
 
 def in_parallel(rw: Rewriter, run: Callable[[Rewriter], None]) -> None:
@@ -97,7 +115,9 @@ def grid(launch: Op) -> tuple[int, ...]:
 
 def stack_bytes(result: Value) -> int:
     """What a thread of the launch that gives `result` keeps in memory for want of registers."""
-    launched = result.owner and result.owner._unwrap().attributes.get("mhlo.backend_config")
+    op = result.owner
+    op = op.operands[0].owner if op and op.name == fences.BARRIER else op
+    launched = op and op._unwrap().attributes.get("mhlo.backend_config")
     if not launched or "cubin_code" not in launched:
         raise Error(f"{result!r} is not the result of a launch")
     return elf.stack_bytes(launched["cubin_code"].value_bytes)

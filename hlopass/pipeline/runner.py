@@ -6,7 +6,7 @@ import time
 from jax.extend.mlir import ir
 
 from ..errors import Declined, Error, describe
-from ..ir import raw, sealing, text
+from ..ir import fences, locations, raw, sealing, text
 from . import building, gate, numerics, options, remarks
 from .registry import Registry
 from .remarks import Remark
@@ -81,6 +81,8 @@ class Pipeline:
                     raise Error(f"pass '{step.name}' changed the program's arguments or results")
                 observer.after(step, module, outcome, time.perf_counter() - start)
                 found += outcome.remarks
+            if self.steps and "cuda" in target.platforms:
+                found += map(_fenced, fences.add_missing(module))
         return found
 
     def _tuned(
@@ -134,3 +136,8 @@ class Pipeline:
         if step.is_named and not outcome.changed:
             added.append(remarks.no_change(step.name, [*added, *outcome.remarks]))
         return Outcome(outcome.changed, (*outcome.remarks, *added))
+
+
+def _fenced(launch: ir.Operation) -> Remark:
+    message = "put barriers around a launch, or XLA could fuse a slice or an update into it"
+    return Remark("fired", "fence-launches", message, source=locations.source_line(launch))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import os
 import re
 import warnings
 from collections.abc import Sequence
@@ -12,21 +11,27 @@ from typing import Any
 
 import jax
 
+from .. import host
 from ..errors import Error, UsageError, suggestion
 from . import options, syntax
 
-ARCHITECTURES = ("sm_80", "sm_90", "sm_100", "sm_120")
+# Those that cuTile compiles for, and those before them, for which its passes decline.
+ARCHITECTURES = tuple(f"sm_{n}" for n in (80, 86, 87, 88, 89, 90, 100, 103, 107, 110, 120, 121))
+OLDER_ARCHITECTURES = tuple(f"sm_{n}" for n in (50, 52, 53, 60, 61, 62, 70, 72, 75))
 PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
+NEWEST_TESTED_JAX = "0.12.2"
+
 _PINS = (options.Field("cores", int, None), options.Field("jax", str, None))
+# What each host of a job is taken to have. With many, no rewrite gives up threads.
+_CORES_IN_A_JOB = 32
 
 
-NEWEST_TESTED_JAX = "0.12.1"
+class _Detected(int):
+    """A count that the user did not give, which is found anew for each module."""
 
 
 def _cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    return _Detected(_CORES_IN_A_JOB if host.is_one_of_several() else host.cores())
 
 
 def parse_version(text: str) -> tuple[int, ...] | None:
@@ -66,7 +71,8 @@ class Target:
     def pinned(self) -> str:
         """A spelling that means the same on any machine. Of several platforms, it names one."""
         name = self.architecture or self.platforms[0]
-        return f"{name}{{cores={self.cores} jax={'.'.join(map(str, self.jax_version))}}}"
+        cores = f"cores={self.cores} " * ("cpu" in self.platforms)
+        return f"{name}{{{cores}jax={'.'.join(map(str, self.jax_version))}}}"
 
     @staticmethod
     def parse(spelling: str | Target) -> Target:
@@ -78,10 +84,13 @@ class Target:
             raise UsageError(f"expected one target, such as 'cpu' or 'sm_90'; got {spelling!r}")
         (item,) = items
         name = item.name.value
-        if name not in PLATFORMS + ARCHITECTURES:
-            hint = suggestion(name, ARCHITECTURES if name == "gpu" else PLATFORMS + ARCHITECTURES)
+        is_gpu = name in ARCHITECTURES + OLDER_ARCHITECTURES
+        if not is_gpu and name not in PLATFORMS:
+            hint = suggestion(name, PLATFORMS + ARCHITECTURES)
+            if name == "gpu" or re.match(r"sm_\d", name):  # the nearest is another GPU
+                hint = f"; choose from {', '.join(ARCHITECTURES)}"
             raise item.name.error(f"unknown target '{name}'{hint}")
-        target = Target(("cuda",), name) if name in ARCHITECTURES else Target((name,))
+        target = Target(("cuda",), name) if is_gpu else Target((name,))
 
         pins = options.read(item, _PINS)
         cores = pins.get("cores", target.cores)
@@ -107,4 +116,5 @@ def for_platforms(
     clash = architecture and asked.architecture and architecture != asked.architecture
     if asked.platforms != found.platforms or clash:
         raise Error(f"the target is {asked}, but the program is lowered for {found}")
-    return dataclasses.replace(asked, architecture=asked.architecture or architecture)
+    cores = found.cores if isinstance(asked.cores, _Detected) else asked.cores
+    return dataclasses.replace(asked, architecture=asked.architecture or architecture, cores=cores)

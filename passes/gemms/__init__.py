@@ -38,7 +38,7 @@ class OutlineGemms(SelectivePass):
     def unsupported(self, target: Target) -> str | None:
         if target.platform != "cuda":
             return f"it needs an NVIDIA target such as sm_90, and the target is {target}"
-        return None
+        return cutile.unsupported(target)
 
     def run(self, rw: Rewriter) -> None:
         cutile.in_parallel(rw, super().run)

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from hlopass import Declined, Op, Value
+from hlopass.gpu import hardware
 
 from . import operations
 from .description import BYTES, FP8
@@ -18,7 +19,7 @@ Labels = tuple[int, ...]
 
 DOT = "stablehlo.dot_general"
 _ALGORITHM_TYPES = {"bf16": "bfloat16", "f16": "float16", "tf32": "tfloat32", "f32": "float32"}
-_NO_FP8 = range(90)  # architectures
+_FIRST_WITH_FP8 = 90  # sm_89 has them, but not with every tileiras that we admit
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,8 +107,8 @@ def _multiplied(op: Op, depth: int, architecture: str | None) -> str:
         return "bytes"
     if not all(dtype in (*FP8, *operations.FLOATS) for dtype in (a, b, result)):
         raise Declined(f"there is no kernel for {a} @ {b} -> {result}")
-    if {a, b}.intersection(FP8) and architecture and int(architecture[3:]) in _NO_FP8:
-        raise Declined(f"{architecture} has no 8-bit floats")
+    if {a, b}.intersection(FP8) and hardware.capability(architecture or "sm_90") < _FIRST_WITH_FP8:
+        raise Declined(f"{architecture} has no 8-bit floats that cuTile is sure to compile")
 
     # float16 holds both kinds of 8-bit float.
     exact = a if a == b else "float16" if {a, b} <= {*FP8, "float16"} else "float32"

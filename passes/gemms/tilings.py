@@ -25,11 +25,15 @@ class _Gpu:
     multiprocessors: int = 0
 
 
+_AMPERE = _Gpu(k_bytes=64, has_wide_tiles=False, can_persist=False)
+_DATA_CENTRE_BLACKWELL = _Gpu(k_bytes=128, has_wide_tiles=True, wants_eight_warps=False)
+# By the major version, which settles the kind of tensor core.
 _GPUS = {
-    "sm_80": _Gpu(k_bytes=64, has_wide_tiles=False, can_persist=False),
-    "sm_90": _Gpu(k_bytes=128, has_wide_tiles=True),
-    "sm_100": _Gpu(k_bytes=128, has_wide_tiles=True, wants_eight_warps=False),
-    "sm_120": _Gpu(k_bytes=64, has_wide_tiles=False),
+    8: _AMPERE,
+    9: _Gpu(k_bytes=128, has_wide_tiles=True),
+    10: _DATA_CENTRE_BLACKWELL,
+    11: _DATA_CENTRE_BLACKWELL,
+    12: _Gpu(k_bytes=64, has_wide_tiles=False),
 }
 _OPTIONS = ("swizzle", "persistent", "occupancy", "num_ctas")
 _SIDES = ((128, 256), (128, 128), (128, 64), (64, 128), (64, 64))
@@ -104,7 +108,7 @@ def blocks(plan: Layout, tiling: Tiling, target: Target) -> int:
 
 def _gpu(target: Target) -> _Gpu:
     """Another architecture is treated as the most modest one."""
-    found = _GPUS.get(target.architecture or "", _GPUS["sm_80"])
+    found = _GPUS.get(hardware.capability(target.architecture or "sm_80") // 10, _AMPERE)
     return dataclasses.replace(
         found, multiprocessors=hardware.gpu(target.architecture).multiprocessors
     )

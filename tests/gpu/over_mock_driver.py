@@ -27,7 +27,7 @@ def run_axpy(grid, words):
 
 
 kernels = {gemm[0]: (gemm[1], run_gemm), axpy[0]: (axpy[1], run_axpy)}
-mock_driver.install(kernels, mends_stage=sys.argv[2] == "mended")
+mock_driver.install(kernels, is_mended=sys.argv[2] == "mended")
 cutile.load()
 exported = dataclasses.replace(jax.export.deserialize(blob), platforms=("cpu",))
 np.save(sys.argv[1], exported.call(*arguments))

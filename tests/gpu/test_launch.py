@@ -11,16 +11,16 @@ import sys
 import cuda.tile as ct
 import jax
 import jax.numpy as jnp
-import jaxlib
 import numpy as np
 import pytest
 from cuda.tile.jax import InputOutput, OutputPlaceholder, cutile_call
 
 import hlopass
+from hlopass.check import devices
 from hlopass.gpu import cutile, handler
 from hlopass.passes.gemms.source import source
-from support import ROOT, assert_close, lowered, normal, spec
-from support.cutile import launches
+from support import ROOT, assert_close, lowered, normal, python, spec
+from support.cutile import launches, outlined
 from support.gpu import on_h100
 
 
@@ -189,26 +189,52 @@ def test_a_fresh_process_runs_it_through_nvidias_handler(tmp_path):
         environment = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
         return subprocess.run(command, capture_output=True, text=True, env=environment, timeout=300)
 
-    done = run("as it is")
-    if handler.crash(jaxlib.__version__, ct.__version__):
-        assert done.returncode == -signal.SIGSEGV
-        done = run("mended")
+    assert run("as it is").returncode == (-signal.SIGSEGV if handler.needs_mending() else 0)
+    done = run("mended")
     assert done.stdout == f"(1, 1, 1) -2.5 {-(2**40)}\n", done.stderr
     *inputs, y = arguments
     assert_close(np.load(tmp_path / "job.npy"), y - 2.5 * function(*inputs, 0))
 
 
-def test_the_versions_that_would_crash():
-    assert "0.10.2 to 0.12.0" in handler.crash("0.12.1", "1.9.0")
-    assert handler.crash("0.13.0.dev1", "1.9.1")
-    assert not handler.crash("0.12.0", "1.9.0") and not handler.crash("0.12.1", "1.10.0")
+def test_a_gpu_gets_the_mended_handler_from_a_jit_an_export_and_the_tuner():
+    """XLA:GPU instantiates each launch as it compiles, which goes through the handler."""
+    script = """
+import collections, re
+from support import mock_driver
+mock_driver.install_driver(collections.defaultdict(lambda: (b"", None)))
+import jax, jax.numpy as jnp, hlopass
+from hlopass.check import devices, worker
+from support.gpu import on_h100
+
+x, show = on_h100(64, 64), lambda text: print(*set(re.findall(r'"(cutile_launch\\w*)"', text)))
+exported = hlopass.export(jnp.matmul, pipeline="outline-gemms", target="sm_90")(x, x)
+for jitted in (jax.jit(exported.call), hlopass.jit(jnp.matmul, pipeline="outline-gemms")):
+    show(jitted.lower(x, x).compile().as_text())
+worker.compile_for = lambda _, module: show(module.operation.get_asm(print_generic_op_form=True))
+devices.Race([jitted.lower(x, x).compiler_ir()], jax.devices()[0])
+"""
+    name = handler.MENDED_CALL if handler.needs_mending() else cutile.CUSTOM_CALL
+    assert python("-c", script, cwd=ROOT / "tests").split() == [name] * 3
 
 
-@pytest.mark.skipif(not handler.crash(jaxlib.__version__, ct.__version__), reason="it would run")
 @pytest.mark.usefixtures("no_cubins")
-def test_a_launch_that_would_crash_never_reaches_a_gpu():
+def test_with_no_mend_a_launch_that_would_crash_never_reaches_a_gpu(monkeypatch):
+    monkeypatch.setattr(handler, "needs_mending", lambda: True)
+    monkeypatch.setattr(handler, "_register", handler.mended.__wrapped__)
+    monkeypatch.setattr("platform.machine", lambda: "aarch64")
     x = on_h100(64, 64)
-    exported = hlopass.export(jnp.matmul, pipeline="outline-gemms", target="sm_90")(x, x)
-    for jitted in (jax.jit(exported.call), hlopass.jit(jnp.matmul, pipeline="outline-gemms")):
-        with pytest.raises(hlopass.Error, match="would crash the process"):
-            jitted.lower(x, x).compile()
+    lowering = hlopass.jit(jnp.matmul, pipeline="outline-gemms").lower(x, x)
+    with pytest.raises(hlopass.Error, match="would crash the process"):
+        lowering.compile()
+    with pytest.raises(hlopass.Error, match="would crash the process"):
+        devices.Race([lowering.compiler_ir()], jax.devices()[0])
+
+
+def test_an_older_gpu_is_declined():
+    with pytest.warns(hlopass.PassWarning, match="cuTile needs sm_80 or later"):
+        assert not launches(outlined(jnp.matmul, spec(64, 64), spec(64, 64), target="sm_75"))
+
+
+def test_a_job_waits_for_the_compiler(monkeypatch):
+    monkeypatch.setattr("hlopass.compat.process_count", lambda: 2)
+    assert launches(outlined(jnp.matmul, spec(72, 64), spec(64, 8), options="compile-seconds=1e-3"))

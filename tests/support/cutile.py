@@ -60,7 +60,7 @@ def assert_emulates(function, *args, options="", tolerance=1e-4, eager=False):
 def ops_in(exported):
     """The names of the StableHLO ops and composites, less those that cost nothing."""
     found = re.findall(r"= \"?stablehlo\.(\w+)", exported.mlir_module())
-    return [name for name in found if name not in ("constant", "reshape")]
+    return [name for name in found if name not in ("constant", "reshape", "optimization_barrier")]
 
 
 def disassembly(cubin):

@@ -12,9 +12,11 @@ from ctypes import POINTER, c_char_p, c_int, c_uint, c_void_p
 import jax
 import numpy as np
 
+from hlopass.gpu import handler as ours
+
 _NOT_SUPPORTED, _NOT_FOUND = 801, 500
-_API_IN_FRAME, _STREAM_GET_IN_API, _STATE_GET_IN_API = 16, 80, 112
-_THIRD_FIELD = 24  # of either call's arguments: the stream, and the stage
+_API_IN_FRAME, _STREAM_GET_IN_API = 16, 80
+_STREAM_IN_ARGUMENTS = 24
 _XlaCall = ctypes.CFUNCTYPE(c_void_p, c_void_p)
 
 
@@ -36,17 +38,22 @@ class Words:
         return np.ndarray(shape, dtype, memory, strides=[n * size for n in strides])
 
 
-def install(kernels, mends_stage=True):
+def install(kernels, is_mended=True):
     """`kernels` maps a symbol to the cubin that holds it and to `run(grid, words)`.
 
-    Without `mends_stage`, the handler's faulty call reaches XLA as it would on a GPU.
+    Unless it `is_mended`, the handler's faulty call reaches XLA as it would with no hlopass.
     """
-    _install_driver(kernels)
+    install_driver(kernels)
     from cuda.tile import _cext
 
     unwrap = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, c_char_p)
     get_pointer = unwrap(("PyCapsule_GetPointer", ctypes.pythonapi))
-    real = _XlaCall(get_pointer(_cext.xla_ffi_get_call_handler(), None))
+    theirs = _XlaCall(get_pointer(_cext.xla_ffi_get_call_handler(), None))
+    real = ours.mended() if is_mended else theirs
+
+    @_XlaCall
+    def give_stream(arguments):
+        c_void_p.from_address(arguments + _STREAM_IN_ARGUMENTS).value = 1
 
     def handler(frame):
         """Hands on a copy of XLA's table of functions, with one for the stream that a CPU lacks."""
@@ -54,20 +61,9 @@ def install(kernels, mends_stage=True):
         if not (api := slot.value):
             return real(frame)
         table = ctypes.create_string_buffer(ctypes.string_at(api, c_void_p.from_address(api).value))
-        state_get = _XlaCall(c_void_p.from_address(api + _STATE_GET_IN_API).value)
-
-        def give_stream(arguments):
-            c_void_p.from_address(arguments + _THIRD_FIELD).value = 1
-
-        def ask_of_first_stage(arguments):
-            if mends_stage:
-                c_int.from_address(arguments + _THIRD_FIELD).value = 0
-            return state_get(arguments)
-
-        swapped = {_STREAM_GET_IN_API: give_stream, _STATE_GET_IN_API: ask_of_first_stage}
-        swapped = {offset: _XlaCall(function) for offset, function in swapped.items()}
-        for offset, function in swapped.items():
-            c_void_p.from_buffer(table, offset).value = ctypes.cast(function, c_void_p).value
+        c_void_p.from_buffer(table, _STREAM_GET_IN_API).value = ctypes.cast(
+            give_stream, c_void_p
+        ).value
         slot.value = ctypes.addressof(table)
         try:
             return real(frame)
@@ -85,7 +81,7 @@ def install(kernels, mends_stage=True):
     jax.ffi.register_ffi_target("cutile_launch", {"instantiate": capsule, "execute": capsule})
 
 
-def _install_driver(kernels):
+def install_driver(kernels):
     functions, loaded = {}, []
 
     def exported(name, *parameters):
