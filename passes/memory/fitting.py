@@ -114,7 +114,7 @@ def _plans(planner: Planner, block: Block, budget: int) -> Iterator[_Plan]:
     for room, threshold in itertools.product((budget, 0), [*by_octave.values()][:_MAX_THRESHOLDS]):
         order = planner.plan(threshold, room)
         held = [step for step in order if isinstance(step, Sweep) or step not in planner.virtual]
-        steps = [s.step() if isinstance(s, Sweep) else estimate.step_of(s, in_loop) for s in held]
+        steps = [s.step if isinstance(s, Sweep) else estimate.step_of(s, in_loop) for s in held]
         used = estimate.profile(steps, estimate.provided(block))
         at_sweeps = [n for n, step in zip(used, held, strict=True) if isinstance(step, Sweep)]
         if at_sweeps:

@@ -5,6 +5,7 @@ is one loop that computes some sinks, and for each tile all the virtual ops that
 virtual op that two sweeps need is computed in both.
 """
 
+import collections
 import dataclasses
 import functools
 import math
@@ -22,20 +23,32 @@ from .factors import Factor, Kind
 
 Node = tuple[Op, Factor]
 
-# Bounds the search for further sinks, so that time stays near linear in the block's length.
-_MAX_MISSES = 8
+# These bound the search for further sinks, so that time stays linear in the block's length. A sweep
+# through all the layers of a network would also leave room only for the thinnest tiles.
+_MAX_MISSES, _MAX_SINKS = 8, 24
 _LIBRARY_ROOTS = named("stablehlo", "dot_general reduce")
+
+
+class _Known:
+    """What planning asks over and over. A weight that every layer reads has many users to ask."""
+
+    def __init__(self) -> None:
+        self.is_stored = functools.cache(estimate.is_stored)
+        self.scratch = functools.cache(_scratch)
+        self.size = functools.cache(size_of)
+        self.lengths = functools.cache(Factor.lengths)
 
 
 @dataclasses.dataclass(eq=False)
 class Sweep:
     sinks: dict[Op, Factor]
     nodes: dict[Node, None]
+    known: _Known
     tile: int = 1  # of `units`
 
-    @property
+    @functools.cached_property
     def lengths(self) -> set[int]:
-        return {length for op, factor in self.nodes for length in factor.lengths(op)}
+        return {length for op, factor in self.nodes for length in self.known.lengths(factor, op)}
 
     @functools.cached_property
     def units(self) -> int:
@@ -54,18 +67,19 @@ class Sweep:
         """The whole size of each buffer of which it holds a tile."""
         sizes = [size_of(value) for value, axis in self.reads if axis is not None]
         for op, factor in self.nodes:
-            sizes += _scratch(op, factor, is_tiled=True)
+            sizes += self.known.scratch(op, factor, True)
             if factor.result is not None:
-                sizes += (size_of(v) for v in op.results if estimate.is_stored(v))
+                sizes += (self.known.size(v) for v in op.results if self.known.is_stored(v))
         return sizes
 
+    @functools.cached_property
     def step(self) -> estimate.Step:
         """At one unit a tile. A sum has its term, its rounding error and a new value of both."""
         sums = (v for op, f in self.sinks.items() if f.result is None for v in op.results)
         fixed = sum(4 * max(size_of(value), 4 * value.size) for value in sums)
-        fixed += sum(sum(_scratch(op, factor, is_tiled=False)) for op, factor in self.nodes)
+        fixed += sum(sum(self.known.scratch(op, factor, False)) for op, factor in self.nodes)
         read = [value for value, _ in self.reads]
-        fixed += sum(size_of(v) for v in set(read) if v.owner and not estimate.is_stored(v))
+        fixed += sum(size_of(v) for v in set(read) if v.owner and not self.known.is_stored(v))
         results = [value for op in self.sinks for value in op.results if value.users]
         return estimate.Step(read, results, fixed + self.unit_size)
 
@@ -91,6 +105,7 @@ class Planner:
         self._block, self._rw = block, rw
         self._reads = {op: [v.owner for v in estimate.reads(op) if v.owner] for op in block}
         self._factors = functools.cache(self._allowed_factors)
+        self._known = _Known()
         self.virtual: set[Op] = set()
         self.fragile: set[Op] = set()
         self.cut_both_ways: set[Op] = set()  # by some plan, though they are fragile
@@ -120,7 +135,7 @@ class Planner:
         sinks: set[Op] = set()
         for op in self._block:
             is_hungry = sum(estimate.scratch(op)) >= threshold and self._factors(op)
-            is_stored = op in self.virtual and any(map(estimate.is_stored, op.results))
+            is_stored = op in self.virtual and any(map(self._known.is_stored, op.results))
             if is_hungry or is_stored or not heavy.isdisjoint(self._reads[op]):
                 (heavy if op in self.virtual else sinks).add(op)
         self.fragile, self._cuts = picks.fragile(self._reads, heavy), {}
@@ -154,15 +169,15 @@ class Planner:
         first = rest[-1]
         nodes = self._cone((first, factor), set(), set(), {})
         chosen, waiting, later = {first: factor}, {first}, set[Op]()
-        if Sweep(chosen, nodes).units == 1:
+        if Sweep(chosen, nodes, self._known).units == 1:
             raise _Blocked(next(op for op in self._reads[first] if op in self.virtual))
         seen, end, misses = list[Op](), 0, 0
         for op in (rest[index] for index in range(len(rest) - 2, 0, -1)):
-            if misses > _MAX_MISSES or not self._rw.is_pure(op):
+            if misses > _MAX_MISSES or len(chosen) >= _MAX_SINKS or not self._rw.is_pure(op):
                 break
             seen.append(op)
             if op in sinks:
-                joined = self._joined(op, Sweep(chosen, nodes), waiting, later, budget)
+                joined = self._joined(op, Sweep(chosen, nodes, self._known), waiting, later, budget)
                 if joined is None:
                     later.add(op)
                     misses += 1
@@ -175,7 +190,7 @@ class Planner:
         chosen = {op: kept[op] for op in (first, *seen[:end]) if op in kept}
         others = [op for op in seen[:end] if op not in chosen]
         before, after = ([op for op in others if (op in waiting) == side] for side in (False, True))
-        return Sweep(chosen, nodes), before, after
+        return Sweep(chosen, nodes, self._known), before, after
 
     def _joined(
         self, sink: Op, sweep: Sweep, waiting: set[Op], later: set[Op], budget: int
@@ -189,10 +204,14 @@ class Planner:
                 continue
             shared = (op for op, _ in alone.keys() & sweep.nodes.keys())
             is_alike = factor.result is not None and factor.lengths(sink) <= sweep.lengths
-            if is_alike or any(estimate.is_stored(value) for op in shared for value in op.results):
-                options.append(Sweep(sweep.sinks | {sink: factor}, sweep.nodes | alone))
-        most = max(budget // 2, 4 * sweep.step().scratch)
-        fitting = [o for o in options if o.units > 1 and o.step().scratch <= most]
+            if is_alike or any(
+                self._known.is_stored(value) for op in shared for value in op.results
+            ):
+                options.append(
+                    Sweep(sweep.sinks | {sink: factor}, sweep.nodes | alone, self._known)
+                )
+        most = max(budget // 2, 4 * sweep.step.scratch)
+        fitting = [o for o in options if o.units > 1 and o.step.scratch <= most]
         return min(fitting, key=lambda option: sum(option.tiled_sizes), default=None)
 
     def _cone(
@@ -202,7 +221,7 @@ class Planner:
         what is left for `later` not at all."""
         nodes, pending = dict[Node, None](), [root]
         is_for_library = root[0].name in _LIBRARY_ROOTS and len(root[0].results) == 1
-        cuts = self._cuts | {op: factor.result for op, factor in beside}
+        cuts = collections.ChainMap({op: factor.result for op, factor in beside}, self._cuts)
         while pending:
             op, factor = node = pending.pop()
             if node in nodes:
@@ -246,8 +265,8 @@ def _cost(sweep: Sweep, budget: int) -> tuple[int, ...]:
     """Lower is better. First it must fit. Then few sweeps are best, and tiles of whole rows."""
     sums = sum(size_of(op.results[0]) for op, f in sweep.sinks.items() if f.result is None)
     cut = (v for op, f in sweep.nodes for v in op.results if f.result == v.ndim - 1 > 0)
-    narrow = sum(map(size_of, filter(estimate.is_stored, cut)))
-    return max(sweep.step().scratch, budget // 2), -len(sweep.sinks), narrow, sums
+    narrow = sum(map(size_of, filter(sweep.known.is_stored, cut)))
+    return max(sweep.step.scratch, budget // 2), -len(sweep.sinks), narrow, sums
 
 
 def sweeps_in(order: Sequence[Op | Sweep]) -> list[Sweep]:

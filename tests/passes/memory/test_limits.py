@@ -11,6 +11,7 @@ from jax.sharding import PartitionSpec as P
 from workloads import memory
 
 import hlopass
+from hlopass import Value
 from hlopass.check import tuning
 from support import assert_close, mesh, normal, spec
 from support.gpu import on_h100
@@ -118,3 +119,21 @@ def test_xlas_own_figure_for_an_h100_is_within_the_limit(name):
     fast = hlopass.jit(workload.function, memory_limit=limit, target="sm_90")
     assert np.prod([x.shape[0] for x in args[:2]]) > limit
     assert fast.lower(*args).compile().memory_analysis().temp_size_in_bytes <= limit
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, jax.grad])
+def test_the_work_of_planning_grows_linearly_with_depth(monkeypatch, transform):
+    calls, stock = [], Value._users
+    monkeypatch.setattr(Value, "_users", lambda self: (calls.append(1) or u for u in stock(self)))
+
+    def work(layers):
+        def f(a, b):
+            for _ in range(layers):
+                a = jax.nn.softmax(a @ b.T) @ b
+            return a.sum()
+
+        calls.clear()
+        hlopass.jit(transform(f), pipeline="", memory_limit="48MiB").lower(*[spec(4096, 16)] * 2)
+        return len(calls)
+
+    assert work(80) < 5 * work(20)
