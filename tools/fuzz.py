@@ -1,15 +1,19 @@
 """Verifies `default{force=true}` on generated programs. The tests run a short form of this.
 
 python tools/fuzz.py --programs 500 --seed 7
+python tools/fuzz.py --repeats 2000
 """
 
 import argparse
 import collections
+import random
+import sys
 
 import hypothesis
 import jax
 from hypothesis import Phase
 from programs import Program, aimed, programs
+from repeats import Repeat
 
 import hlopass
 from hlopass.pipeline.numerics import LEVELS
@@ -44,13 +48,32 @@ def fuzz(level: str, count: int, seed: int, shrink: bool = False) -> collections
     return fired
 
 
+def fuzz_repeats(count: int, seed: int) -> collections.Counter[str]:
+    """Prints each program that fails. Returns how many had each outcome."""
+    rng, outcomes = random.Random(seed), collections.Counter[str]()
+    for index in range(count):
+        program = Repeat.drawn(rng)
+        outcomes[outcome := program.outcome()] += 1
+        if outcome == "failed":
+            print(program, flush=True)
+        if index % 50 == 49:  # each executable holds memory maps, of which a process has few
+            jax.clear_caches()
+    return outcomes
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--programs", type=int, default=300, help="at each level")
+    parser.add_argument(
+        "--repeats", type=int, help="run this many with repeated expressions instead"
+    )
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--shrink", action="store_true", help="a failing program; takes minutes")
     flags = parser.parse_args()
     jax.config.update("jax_platforms", "cpu")
+    if flags.repeats:
+        print(dict(outcomes := fuzz_repeats(flags.repeats, flags.seed)))
+        sys.exit(outcomes["failed"] > 0)
     for index, level in enumerate(LEVELS):
         fired = fuzz(level, flags.programs, flags.seed + index, flags.shrink)
         print(f"{level}: {dict(fired)}", flush=True)

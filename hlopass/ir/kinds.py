@@ -26,4 +26,6 @@ ELEMENTWISE = (
     )
 )
 CONTROL_FLOW = named("stablehlo", "case if while")
+# Other ops' regions, such as a reduction's, hold scalar code.
+BLOCK_HOLDERS = CONTROL_FLOW | {"func.func", "sdy.manual_computation", "sdy.named_computation"}
 BROADCAST = "stablehlo.broadcast_in_dim"

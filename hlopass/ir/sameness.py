@@ -16,11 +16,11 @@ T = TypeVar("T")
 
 CONSTRAINT = "sdy.sharding_constraint"
 
-_COMMUTATIVE = kinds.named("stablehlo", "add and maximum minimum multiply or xor")
+COMMUTATIVE = kinds.named("stablehlo", "add and maximum minimum multiply or xor")
 _MIRRORED = {"EQ": "EQ", "NE": "NE", "LT": "GT", "GT": "LT", "LE": "GE", "GE": "LE"}
 _DIRECTION = "comparison_direction"
 # These say where or under what name an op runs, and not what it computes.
-_INCIDENTAL = {*sharding.ATTRIBUTES, raw.FRONTEND_ATTRIBUTES}
+INCIDENTAL = {*sharding.ATTRIBUTES, raw.FRONTEND_ATTRIBUTES}
 # These name functions, whose bodies are compared instead.
 _REFERENCES = "callee", "decomposition", "called_computations"
 # JAX writes these out, and MLIR's text leaves them out.
@@ -75,7 +75,7 @@ def operands_of(op: Op) -> tuple[Value, ...]:
 def orders(op: Op) -> list[tuple[Value, ...]]:
     """Its operands, and for a comparison or a commutative op, the two swapped."""
     operands = operands_of(op)
-    may_swap = op.name in _COMMUTATIVE or op.name == "stablehlo.compare"
+    may_swap = op.name in COMMUTATIVE or op.name == "stablehlo.compare"
     return [operands, operands[::-1]] if may_swap and operands[0] != operands[1] else [operands]
 
 
@@ -216,7 +216,7 @@ def _attributes(op: Op) -> dict[str, str]:
     behind = op._unwrap()
     if op.name == "stablehlo.constant":  # the bindings cannot read a complex one
         return {"value": behind.get_asm(use_local_scope=True).partition("dense")[2]}
-    keys = set(behind.attributes) - _INCIDENTAL - {_DIRECTION, *_REFERENCES}
+    keys = set(behind.attributes) - INCIDENTAL - {_DIRECTION, *_REFERENCES}
     if set(op.attr("precision_config", ())) == {"DEFAULT"}:
         keys.remove("precision_config")
     found = {key: str(behind.attributes[key]) for key in keys}

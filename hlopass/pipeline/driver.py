@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from jax.extend.mlir import ir
 
@@ -21,16 +21,40 @@ MAX_GENERATIONS = 128
 _IN_A_REDUCER = "it is in the body of a reduction, sort or scatter; in_reducers=True reaches there"
 
 
-def apply(rules: Sequence[Rule], rw: Rewriter, in_turns: bool = False) -> None:
-    _Driver(rules, rw).run([[rule] for rule in rules] if in_turns else [rules])
+Veto = Callable[[Op, Sequence[Op]], str | None]
+Prepare = Callable[[], Veto]
+
+
+@dataclasses.dataclass(frozen=True)
+class Applied:
+    """`made` has the ops that rules built or gave new operands. `fired` has, for each op that was
+    there before and was rewritten, what was done to it and then to its replacement."""
+
+    made: list[Op] = dataclasses.field(default_factory=list)
+    fired: dict[Op, list[str]] = dataclasses.field(default_factory=dict)
+
+
+def apply(
+    rules: Sequence[Rule], rw: Rewriter, in_turns: bool = False, prepare: Prepare | None = None
+) -> Applied:
+    turns = [[rule] for rule in rules] if in_turns else [rules]
+    try:
+        return _Driver(rules, rw, None if prepare else _allow).run(turns)
+    except _Unprepared:
+        assert prepare is not None
+        return _Driver(rules, rw, prepare()).run(turns)
 
 
 def apply_at(op: Op, candidate: Candidate, rw: Rewriter) -> None:
     """Applies one candidate whether or not it pays, and then the pass's rules to what it made."""
-    driver = _Driver(rw.options.enabled_rules, rw)
+    driver = _Driver(rw.options.enabled_rules, rw, _allow)
     affected = driver.attempt(candidate.rule, op, Attempt(candidate.variant)) or []
     while made := [other for other in affected if other in driver.lineage and other.is_alive]:
         affected = [new for other in made for new in driver.visit(other) or ()]
+
+
+def _allow(op: Op, built: Sequence[Op]) -> None:
+    return None
 
 
 def roots(rules: Iterable[Rule]) -> set[str]:
@@ -48,9 +72,15 @@ class _Refusal:
     nearness: float | None  # of a miss
 
 
+class _Unprepared(Exception):
+    """A rule is about to fire."""
+
+
 class _Driver:
-    def __init__(self, rules: Sequence[Rule], rw: Rewriter) -> None:
-        self.rw = rw
+    def __init__(self, rules: Sequence[Rule], rw: Rewriter, veto: Veto | None) -> None:
+        self.rw, self.veto = rw, veto
+        self.applied = Applied()
+        self.origins: dict[Op, Op] = {}  # the op of the program that each new one came from
         self.selector = rw.options.selector
         self.turn = rules
         self.rules: dict[str, list[Rule]] = collections.defaultdict(list)
@@ -67,7 +97,7 @@ class _Driver:
         )
         self.refusals: dict[tuple[Op, Rule], _Refusal] = {}
 
-    def run(self, turns: Sequence[Sequence[Rule]]) -> None:
+    def run(self, turns: Sequence[Sequence[Rule]]) -> Applied:
         sites = self.rw.ops(*self.rules) if self.rules else []
         if not any(map(self.rules_for, sites)):
             self.rw.remark("declined", _why_idle(list(self.rules), sites))
@@ -77,6 +107,7 @@ class _Driver:
             while sites and self.sweep(sites):
                 sites = self.rw.ops(*self.rules)
         self.rw._remarks += self.reasons()
+        return self.applied
 
     def reasons(self) -> list[Remark]:
         explained = {op for (op, _), r in self.refusals.items() if not r.is_minor}
@@ -164,13 +195,17 @@ class _Driver:
                     raise Error("it returned None; return a value, or call rw.decline(reason)")
                 # Checked last, so that the remark is made only where the level is all that lacks.
                 rw.require_numerics(rule.numerics)
+                assert rw._site is not None
+                if self.veto is None:
+                    raise _Unprepared
+                if objection := self.veto(self.origins.get(op, op), rw._site.created):
+                    rw.decline(objection)
                 if attempt.is_trial:
                     return []
                 message = attempt.note or rule.summary or f"replaced {op.name}"
                 message += f"; {attempt.verdict}" if attempt.verdict else ""
                 source, work = op.source, rw._erased_work
                 users = [user for result in op.results for user in result.users]
-                assert rw._site is not None
                 created = rw._site.created + rw._site.functions
                 if isinstance(replacement, dict):
                     users = rw._replace_values(op, replacement)
@@ -183,6 +218,8 @@ class _Driver:
         except Declined as reason:
             self.refuse(rule, op, reason, attempt.is_screened_out)
             return None
+        except _Unprepared:
+            raise
         except Exception as error:
             place = f" at {op.source}" if op.is_alive and op.source else ""
             raise Error(
@@ -201,6 +238,12 @@ class _Driver:
             raise Error(f"these rules rewrite their own results in a cycle{place}: {names}")
         made = [inner for outer in created if outer.is_alive for inner in outer.walk()]
         self.lineage.update(dict.fromkeys(made, lineage))
+        origin = self.origins.pop(op, op)
+        self.origins.update(dict.fromkeys(made, origin))
+        self.applied.fired.setdefault(origin, []).append(
+            f"{rule.name}/{attempt.variant}: {attempt.note}"
+        )
+        self.applied.made.extend(made + users)
         return made + users
 
     def refuse(self, rule: Rule, op: Op, reason: str | Declined, is_minor: bool = False) -> None:

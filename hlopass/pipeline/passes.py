@@ -81,7 +81,15 @@ class Pass:
         return None
 
     def run(self, rw: Rewriter) -> None:
-        driver.apply(self.enabled_rules, rw, self.takes_turns)
+        self.apply_rules(rw)
+
+    def apply_rules(self, rw: Rewriter, prepare: driver.Prepare | None = None) -> driver.Applied:
+        """For a `run` that has work to do around the rules.
+
+        `prepare()` is called once, and only if a rule is about to fire. It may change the module.
+        It returns `veto(op, built)`, which may give a reason not to replace an op with those ops.
+        """
+        return driver.apply(self.enabled_rules, rw, self.takes_turns, prepare)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -22,8 +22,6 @@ from .patterns import Pattern, kind_of
 from .rewriter import Rewriter
 from .rules import Rule
 
-# Other ops' regions, such as a reduction's, hold scalar code that only simple ops may be part of.
-_HOLDERS = {"func.func", *kinds.CONTROL_FLOW, "sdy.manual_computation"}
 _NAME = re.compile(r"_*[A-Za-z][\w-]*")
 
 
@@ -73,7 +71,7 @@ def replace(
         return _fitted(replacement, arguments, shape, dtype)
 
     def may_match(op: Op) -> bool:
-        is_plain = op.parent is not None and op.parent.name in _HOLDERS
+        is_plain = op.parent is not None and op.parent.name in kinds.BLOCK_HOLDERS
         return is_plain and any(skeleton.may_end_at(op) for skeleton in found.skeletons)
 
     apply.__doc__ = f"{found.spelt(pattern)} -> {found.spelt(replacement)}"

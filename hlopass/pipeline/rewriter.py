@@ -143,13 +143,16 @@ class Rewriter(FusingEditor):
         return choices[min(attempt.variant or 0, len(choices) - 1)]
 
     def redirect(self, value: Value, build: Callable[[Value], Value]) -> None:
-        """If the running rule fires, all that reads `value` reads `build(value)` instead.
+        """Has all that reads `value` read `build(value)` instead; in a rule, only if that fires.
 
         That is built right after `value`, and may use what the rule has built before there.
         """
-        if self._attempt is None:
-            raise Error("redirect() is for rules; a pass calls replace()")
-        self._attempt.redirections[value] = build
+        if self._attempt is not None:
+            self._attempt.redirections[value] = build
+            return
+        self._check_may_change()
+        self._redirect(value, build)
+        self._changed = True
 
     @contextlib.contextmanager
     def scratch(self) -> Iterator[Rewriter]:

@@ -2,13 +2,13 @@
 
 import dataclasses
 
-from hlopass import SelectivePass, Target
+from hlopass import Target
+
+from .consistency import ConsistentPass
 
 
 @dataclasses.dataclass(frozen=True)
-class CpuPass(SelectivePass):
-    merges_duplicates = True
-
+class CpuPass(ConsistentPass):
     def unsupported(self, target: Target) -> str | None:
         if target.platform != "cpu":
             return f"its rules are tuned for CPU, and the target is {target}"

@@ -2,13 +2,12 @@
 
 import dataclasses
 
-from hlopass import SelectivePass
-
+from ..common.consistency import ConsistentPass
 from . import integers, lookups, ordering, selections
 
 
 @dataclasses.dataclass(frozen=True)
-class SimplifyContractions(SelectivePass):
+class SimplifyContractions(ConsistentPass):
     """Reorder products, and compute only the entries that are used"""
 
     rules = (
@@ -19,4 +18,3 @@ class SimplifyContractions(SelectivePass):
         integers.widen_integer_product,
     )
     default_position = 20
-    merges_duplicates = True

@@ -1,5 +1,6 @@
 """Diagonals, traces, slices and gathers, taken before a product in place of after it."""
 
+import itertools
 import math
 from typing import Any
 
@@ -11,6 +12,7 @@ from jax import lax
 from hlopass import Declined, Op, Rewriter, Value, rule
 from hlopass.ir import costs, evaluating, kinds
 
+from ..common import fusion
 from ..common.reducers import is_sum
 from . import masks, picking
 from .einsums import DOT, Labelled, Labels
@@ -48,9 +50,23 @@ def select_before_product(op: Op, rw: Rewriter) -> Value:
     if op.result.size >= value.size:
         rw.decline("it takes as much as there is")
     rw.weigh(_objection, ops, used / value.size, picks)
+    if any(fusion.is_inexact(inner.result) for inner in ops) and _may_overlap(readers):
+        rw.decline("two selections may share an entry, and would each round it in their own way")
     part = _picked(value, ops, picks, op, rw)
     rw.note(f"computes the {op.result.size} entries that are used, of {value.size}")
     return rw.emit(_arranged, part, **finish, shape=op.result.shape)
+
+
+def _may_overlap(selections: list[Op]) -> bool:
+    def are_apart(a: Op, b: Op) -> bool:
+        if not a.name == b.name == "stablehlo.slice":
+            return False
+        starts, limits = (
+            np.array([a.attr(n), b.attr(n)]) for n in ("start_indices", "limit_indices")
+        )
+        return bool((starts.max(0) >= limits.min(0)).any())
+
+    return not all(itertools.starmap(are_apart, itertools.combinations(selections, 2)))
 
 
 def _picked(value: Value, ops: list[Op], picks: Picks, root: Op, rw: Rewriter) -> Value:

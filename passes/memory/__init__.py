@@ -6,7 +6,10 @@ from collections.abc import Sequence
 
 from hlopass import Declined, Error, Pass, Rewriter
 
+from ..common import twins
+from ..common.pinning import Neighbourhood
 from . import estimate, sizes
+from .copies import Copies, Widths
 from .estimate import Block, Estimator, Peak, size_of
 from .fitting import Fitter
 
@@ -60,10 +63,21 @@ class FitMemory(Pass):
         rw.remark("fired", f"takes about {sizes.spell(peak.size)}, down from {sizes.spell(before)}")
 
     def _fitted(self, limit: int, rw: Rewriter) -> Fitter:
+        widths: Widths = {}
+        if twins.groups(rw):
+            with rw.scratch() as trial:
+                widths = self._fitted_with(widths, limit, trial).copies.widths
+        return self._fitted_with(widths, limit, rw)
+
+    def _fitted_with(self, widths: Widths, limit: int, rw: Rewriter) -> Fitter:
         size = self.tile_size or (_CPU_TILE_SIZES[0] if rw.target.platform == "cpu" else None)
-        fitter = Fitter(sizes.parse(size) if size else None, rw)
+        fitter = Fitter(sizes.parse(size) if size else None, rw, Copies(widths, rw))
         for block in _entries(rw):
             fitter.fit(block[-1], limit)
+        fitter.copies.pin_the_rest()
+        if rw.target.platform == "cpu":
+            made = (op for loop in fitter.loops if loop.is_alive for op in loop.walk())
+            Neighbourhood(made, rw).pin()
         return fitter
 
     def _smallest(self, failing: int, guess: int, working: int, original: Rewriter) -> int:

@@ -18,10 +18,10 @@ def _is_large(value: Value, budget: int) -> bool:
     return estimate.size_of(value) * 16 > budget
 
 
-def open_calls(block: Block, budget: int, rw: Rewriter) -> None:
+def open_calls(block: Block, budget: int, rw: Rewriter) -> bool:
     """Inlines those that take or give a large value. In an exported module, ops such as
-    `top_k` are composites."""
-    pending = list(block)
+    `top_k` are composites. Returns whether there were any."""
+    pending, changed = list(block), False
     while pending:
         op = pending.pop()
         if op.name not in ("func.call", "stablehlo.composite") or op.frontend_attributes:
@@ -30,6 +30,8 @@ def open_calls(block: Block, budget: int, rw: Rewriter) -> None:
             continue
         with contextlib.suppress(Declined):
             pending += rw.inline(op) if op.name == "func.call" else [_uncomposed(op, rw)]
+            changed = True
+    return changed
 
 
 def _uncomposed(op: Op, rw: Rewriter) -> Op:

@@ -3,11 +3,13 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from hlopass import Op, Rewriter, Value
 
+from ..common import pinning
 from . import accumulators, estimate, exposing, factors, picks, sizes
+from .copies import Copies
 from .estimate import Block, Estimator, size_of
 from .sweeps import Planner, Sweep, sweeps_in
 from .tiles import Tile
@@ -26,13 +28,14 @@ class _Plan:
     order: list[Op | Sweep]
     peak: int  # with the smallest tiles
     at_sweeps: Sequence[int] = ()
-    fragile: Collection[Op] = ()
 
 
 @dataclasses.dataclass
 class Fitter:
     tile_size: int | None
     rw: Rewriter
+    copies: Copies
+    loops: list[Op] = dataclasses.field(default_factory=list)
     # Why a value had to be held, where the module no longer shows that.
     reasons: dict[Value, str] = dataclasses.field(default_factory=dict)
     # Loops whose tiles must keep their shape, so that they round alike.
@@ -42,9 +45,11 @@ class Fitter:
         """Does its best for the block that this op ends, and then for the blocks inside that."""
         if Estimator(self.rw).peak(_block_of(end)).size <= budget:
             return
-        exposing.open_calls(_block_of(end), budget, self.rw)
+        if exposing.open_calls(_block_of(end), budget, self.rw):
+            self.copies.look_again()
         best = self._best_plan(_block_of(end), budget)
         if best.peak > budget and exposing.recompute_in_regions(_block_of(end), budget, self.rw):
+            self.copies.look_again()
             best = self._best_plan(_block_of(end), budget)
         if best.order:
             self._apply(best, end, budget)
@@ -57,7 +62,7 @@ class Fitter:
         """The first that fits, or else the smallest. One that tiles nothing has no order."""
         best = _Plan([], max(estimate.own_profile(block)))
         if best.peak > budget and self.rw.devices(block[-1]) == 1:
-            planner = Planner(block, self.rw)
+            planner = Planner(block, self.copies.pins, self.rw)
             for plan in _plans(planner, block, budget):
                 best = plan if plan.peak < best.peak else best
                 if best.peak <= budget:
@@ -70,9 +75,14 @@ class Fitter:
         sweeps = sweeps_in(plan.order)
         for sweep, used in zip(sweeps, plan.at_sweeps, strict=True):
             sweep.tile = _tile(sweep, budget - used, self.tile_size)
-        settled = picks.settled((op for sweep in sweeps for op, _ in sweep.nodes), plan.fragile)
-        alike = [sweep for sweep in sweeps if any(op in settled for op, _ in sweep.nodes)]
-        _cut_alike(alike)
+        settled = picks.settled(op for sweep in sweeps for op, _ in sweep.nodes)
+        alike = _sharing(sweeps, settled)
+        for own in alike:
+            _cut_alike(own)
+        final = {sweep for own in alike for sweep in own}
+        for own in (*alike, *([sweep] for sweep in sweeps if sweep not in final)):
+            final.update(own if self.copies.cut_alike(own) else ())
+        pins = self.copies.pins | dict.fromkeys(settled, pinning.store)
         reasons = {
             v: self.why_held(v) for sweep in sweeps for op in sweep.sinks for v in op.results
         }
@@ -80,9 +90,13 @@ class Fitter:
         ops = (step.sinks if isinstance(step, Sweep) else [step] for step in plan.order[:-1])
         self.rw.move(list(itertools.chain.from_iterable(ops)), before=end)
         for sweep in sweeps:
-            loop, built = _build(sweep, places, settled, self.rw)
-            if sweep in alike:
+            loop, built = _build(sweep, places, pins, self.rw)
+            self.loops += [loop] if loop else []
+            if sweep in final:
                 self._final.add(loop)
+                if loop and self.rw.target.platform == "cpu":
+                    # Compiled whole, each loop would order the terms of a sum in its own way.
+                    self.rw.set_frontend_attributes(loop, xla_cpu_small_call="false")
             self.reasons |= {new: reasons[old] for old, new in built.items()}
 
     def why_held(self, value: Value) -> str:
@@ -118,7 +132,7 @@ def _plans(planner: Planner, block: Block, budget: int) -> Iterator[_Plan]:
         used = estimate.profile(steps, estimate.provided(block))
         at_sweeps = [n for n, step in zip(used, held, strict=True) if isinstance(step, Sweep)]
         if at_sweeps:
-            yield _Plan(order, max(used), at_sweeps, planner.fragile)
+            yield _Plan(order, max(used), at_sweeps)
 
 
 def _tile(sweep: Sweep, room: int, tile_size: int | None) -> int:
@@ -132,6 +146,19 @@ def _tile(sweep: Sweep, room: int, tile_size: int | None) -> int:
     return next((n for n in even if n % 8 == 0), even[0] if even else most - most % 8 or most)
 
 
+def _sharing(sweeps: Sequence[Sweep], ops: Collection[Op]) -> list[list[Sweep]]:
+    """The sets of sweeps that are linked by computing one of these ops along the same axis."""
+    sets: dict[Sweep, list[Sweep]] = {sweep: [sweep] for sweep in sweeps}
+    first: dict[tuple[Op, int | None], Sweep] = {}
+    for sweep in sweeps:
+        for key in ((op, factor.result) for op, factor in sweep.nodes if op in ops):
+            own, other = sets[sweep], sets[first.setdefault(key, sweep)]
+            if own is not other:
+                other += own
+                sets |= dict.fromkeys(own, other)
+    return [own for sweep, own in sets.items() if own[0] is sweep and len(own) > 1]
+
+
 def _cut_alike(sweeps: Sequence[Sweep]) -> None:
     units = math.gcd(*(sweep.units for sweep in sweeps))
     tile = max(1, min((sweep.tile * units // sweep.units for sweep in sweeps), default=1))
@@ -140,7 +167,7 @@ def _cut_alike(sweeps: Sequence[Sweep]) -> None:
 
 
 def _build(
-    sweep: Sweep, places: dict[Op, int], settled: Collection[Op], rw: Rewriter
+    sweep: Sweep, places: dict[Op, int], pins: Mapping[Op, pinning.Pin], rw: Rewriter
 ) -> tuple[Op | None, dict[Value, Value]]:
     """Returns the loop, and what has taken the place of each sink's results."""
     count, first = -(-sweep.units // sweep.tile), next(iter(sweep.sinks))
@@ -157,7 +184,7 @@ def _build(
             return ((s, [next(values) for _ in own]) for s, own in zip(sinks, starts, strict=True))
 
         def body(index: Value, state: Sequence[Value]) -> list[Value]:
-            tile = Tile(sweep, index, settled, rw)
+            tile = Tile(sweep, index, pins, rw)
             for op, factor in sorted(sweep.nodes, key=lambda node: places[node[0]]):
                 if factor.result is not None:
                     tile.compute(op, factor)

@@ -1,8 +1,9 @@
 """Values that must have the same bits each time that they are computed.
 
-The gradient of `min` looks for `d == d.min()`, and a softmax relies on `d - d.max() <= 0`. The last
-bits of a product depend on the shape of its tile, and those of an elementwise op on what it fuses
-with. So what a pick is made from is always cut alike, and computed apart from its other readers.
+The last bits of a product depend on the shape of its tile, and those of an elementwise op on what
+it fuses with. So what is computed in two sweeps is cut into tiles of one shape, and stored apart
+from its readers. Cutting it along two axes is the last resort, and is ruled out where it meets
+values picked from it: the gradient of `min` looks for `d == d.min()`.
 """
 
 import collections
@@ -16,7 +17,9 @@ from hlopass.ir.producers import is_move
 
 from ..common.reducers import may_select
 
-_PICKING = named("stablehlo", "gather reduce reduce_window slice sort") | {"chlo.top_k"}
+_PICKING = {"chlo.top_k"} | named(
+    "stablehlo", "dynamic_slice gather reduce reduce_window scatter slice sort"
+)
 
 
 def is_pick(op: Op) -> bool:
@@ -59,9 +62,9 @@ def is_rounded(op: Op) -> bool:
     return is_float and bool(op.operands) and not is_move(op)
 
 
-def settled(computed: Iterable[Op], fragile: Collection[Op]) -> set[Op]:
-    """Of the fragile ops that are computed more than once, those to keep from fusing onwards."""
-    repeated = {op for op, n in collections.Counter(computed).items() if n > 1 and op in fragile}
+def settled(computed: Iterable[Op]) -> set[Op]:
+    """Of the ops that are computed more than once, those to keep from fusing onwards."""
+    repeated = {op for op, count in collections.Counter(computed).items() if count > 1}
     found = set()
     for op in repeated:
         if not all(value.is_read_only_by(repeated) for value in op.results):

@@ -9,7 +9,7 @@ import collections
 import dataclasses
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 import jax.numpy as jnp
 
@@ -26,6 +26,7 @@ Node = tuple[Op, Factor]
 # These bound the search for further sinks, so that time stays linear in the block's length. A sweep
 # through all the layers of a network would also leave room only for the thinnest tiles.
 _MAX_MISSES, _MAX_SINKS = 8, 24
+_MANY_ROWS = 32
 _LIBRARY_ROOTS = named("stablehlo", "dot_general reduce")
 
 
@@ -101,8 +102,8 @@ class _Blocked(Exception):
 
 
 class Planner:
-    def __init__(self, block: Block, rw: Rewriter) -> None:
-        self._block, self._rw = block, rw
+    def __init__(self, block: Block, twins: Container[Op], rw: Rewriter) -> None:
+        self._block, self._twins, self._rw = block, twins, rw
         self._reads = {op: [v.owner for v in estimate.reads(op) if v.owner] for op in block}
         self._factors = functools.cache(self._allowed_factors)
         self._known = _Known()
@@ -113,7 +114,11 @@ class Planner:
 
     def _allowed_factors(self, op: Op) -> list[Factor]:
         found = factors.of(op)
-        if self._rw.allows("rounding"):
+        # Another copy of the sum may be cut along its rows, which leaves its order alone.
+        rows = (min(f.lengths(op)) for f in found if f.result is not None)
+        if self._rw.allows("rounding") and not (
+            op in self._twins and max(rows, default=0) >= _MANY_ROWS
+        ):
             return found
         return [factor for factor in found if not _regroups_floats(op, factor)]
 

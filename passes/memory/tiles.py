@@ -1,6 +1,6 @@
 """The ops of one tile of a sweep."""
 
-from collections.abc import Collection
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -10,7 +10,8 @@ from jax import lax
 
 from hlopass import Op, Rewriter, Value
 
-from ..common import arithmetic, hints
+from ..common import arithmetic, fusion
+from ..common.pinning import Pin
 from .factors import Factor, Kind
 from .sweeps import Sweep
 
@@ -18,11 +19,11 @@ from .sweeps import Sweep
 class Tile:
     """The last tile of a sweep overlaps the one before, so that all have one shape.
 
-    The values in `settled` are computed apart from their readers, to the same bits in every sweep.
+    `pins` has what to do to an op's results, for them to have the same bits in every sweep.
     """
 
-    def __init__(self, sweep: Sweep, index: Value, settled: Collection[Op], rw: Rewriter) -> None:
-        self._sweep, self._index, self._settled, self._rw = sweep, index, settled, rw
+    def __init__(self, sweep: Sweep, index: Value, pins: Mapping[Op, Pin], rw: Rewriter) -> None:
+        self._sweep, self._index, self._pins, self._rw = sweep, index, pins, rw
         self._zero = rw.emit(jnp.zeros, shape=(), dtype=np.int32)
         self._parts: dict[tuple[Value, int | None], Value] = {}
         self._starts: dict[int, Value] = {}
@@ -46,7 +47,13 @@ class Tile:
     def part(self, value: Value, axis: int | None) -> Value:
         if axis is None:
             return value
-        if (value, axis) not in self._parts:
+        if (value, axis) not in self._parts and value.constant is not None:
+            # XLA simplifies around a constant that it can see, and must do so in every copy.
+            shape = self.spec(value, axis).shape
+            self._parts[value, axis] = self._rw.emit(
+                arithmetic.filled, shape=shape, number=value.constant, dtype=value.dtype
+            )
+        elif (value, axis) not in self._parts:
             spec = self.spec(value, axis)
             self._parts[value, axis] = self._rw.create(
                 "stablehlo.dynamic_slice",
@@ -69,20 +76,15 @@ class Tile:
             operands[1] = self.rebased(op, axis, clamps=False)[0]
         specs = [self.spec(value, axis) for value in op.results]
         if op.name == "stablehlo.constant":
-            one = self._rw.emit(
-                arithmetic.filled, shape=(), number=op.result.constant, dtype=op.result.dtype
-            )
-            parts = [self._rw.emit(lax.broadcast, one, sizes=specs[0].shape)]
+            parts = [self.part(op.result, axis)]
         elif op.name == "stablehlo.iota" and op.attr("iota_dimension") == axis:
             start = self.start(op.result.shape[axis])
             parts = [self._rw.emit(_counted, start, spec=specs[0], axis=axis)]
         else:
             parts = list(self._rw.copy(op, operands, specs, **self.resized(op, factor)).results)
         for value, part in zip(op.results, parts, strict=True):
-            if op in self._settled and jnp.issubdtype(value.dtype, jnp.inexact):
-                is_cpu = self._rw.target.platform == "cpu"
-                part = self._rw.emit(hints.stored if is_cpu else lax.optimization_barrier, part)
-            self._parts[value, axis] = part
+            is_pinned = op in self._pins and fusion.is_inexact(value)
+            self._parts[value, axis] = self._pins[op](part, self._rw) if is_pinned else part
 
     def resized(self, op: Op, factor: Factor) -> dict[str, Any]:
         """The attributes that hold the length of the operand's axis."""

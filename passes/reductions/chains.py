@@ -6,7 +6,8 @@ from hlopass import Op, Rewriter, Target, Value, rule
 from hlopass.ir.producers import long_axes
 from hlopass.ir.slicing import View
 
-from . import consistency, xla_cpu
+from ..common import fusion
+from . import fusing, xla_cpu
 from .reduction import Reduction, is_of_one_array, is_spread, match
 
 # Joined, the two ran 1.5 to 30 times slower from here up.
@@ -22,14 +23,14 @@ def break_chain(op: Op, rw: Rewriter) -> Value:
     """reduce(f(reduce(x, axis=-1))) -> reduce(f(barrier(reduce(x, axis=-1))))"""
     with rw.screening():
         reduction = match(op, rw)
-        ends = (end for end in consistency.consumers(op.result) if end.name == op.name)
+        ends = (end for end in fusing.consumers(op.result) if end.name == op.name)
         following = [end for end in ends if end.operands[0].size == op.result.size]
         if not following:
             rw.decline("its results are not reduced in turn")
         if not xla_cpu.goes_to_library(reduction):
             rw.decline("it is not one for YNNPACK")
     rw.weigh(_objection, reduction, following, rw.target)
-    if consistency.rounds_loosely(op.result):
+    if fusion.rounds_loosely(op.result):
         rw.decline(f"XLA may skip rounding its results to {op.result.dtype}, and then could not")
     rw.note("keeps it apart from the next reduction, since joined they store all its terms")
     shape = reduction.operand.shape

@@ -11,10 +11,9 @@ from hlopass import Op, Rewriter, Target, Value, rule
 from hlopass.ir.producers import ProducerGraph, long_axes
 from hlopass.ir.slicing import Cut, Slicer, View
 
-from ..common import hints
-from . import consistency, unrolling, xla_cpu
+from ..common import fusion, hints
+from . import copies, unrolling, xla_cpu
 from .combiners import FLOATS, Combiner
-from .unrolling import Guard
 
 # Unrolled, 2 to 4 terms ran at 1.0-100x where the result's rows are short or it is batched.
 _MAX_TERMS = 4
@@ -68,10 +67,9 @@ def _adder(op: Op, rw: Rewriter) -> Combiner:
         is_plain = value.dtype in FLOATS if is_float else value.dtype.kind in "iu"
         if not is_plain or not 1 < value.dtype.itemsize <= dtype.itemsize:
             rw.decline(f"a product of {value.dtype} into {dtype} is not supported")
-        if is_float and consistency.rounds_loosely(value):
+        if is_float and fusion.rounds_loosely(value):
             rw.decline(f"XLA rounds a {value.dtype} for a product, but might not for a loop")
     rw.require_unsharded(op)
-    consistency.require_no_own_extreme(op.operands, rw)
     if is_float:
         rw.require_numerics("rounding", "it regroups floating-point work")
     return Combiner("add", dtype)
@@ -83,13 +81,13 @@ def unroll_contraction(op: Op, rw: Rewriter) -> Value:
     sides = _sides(op)
     rw.weigh(_objection_to_unrolling, op, sides, rw.target)
     adder, size = _adder(op, rw), op.result.size * sides[0].terms
-    graphs = [ProducerGraph([side.value], [op], unrolling.is_recomputed) for side in sides]
-    guard = unrolling.guard(op.result, graphs, size) if adder.rounds else Guard.NONE
+    graphs = [ProducerGraph([side.value], [op], copies.can_agree) for side in sides]
+    is_stored = adder.rounds and unrolling.is_stored(op.result, graphs, size)
     factors, axes = [], []
     for side, graph in zip(sides, graphs, strict=True):
         shape = side.value.shape
         kept = [axis for axis in side.places if shape[axis] > 1]
-        slicer = Slicer(graph, rw, unrolling.finish(graph, size, guard, rw))
+        slicer = Slicer(graph, rw, unrolling.finish(graph, size, rw, pins_all=True))
         for index in range(side.terms):
             view = View(shape, [*kept, Cut(side.contracted, index, ())])
             factors.append(slicer.cut(side.value, view))
@@ -100,8 +98,8 @@ def unroll_contraction(op: Op, rw: Rewriter) -> Value:
         *factors,
         adder=adder,
         axes=tuple(axes),
-        guard=guard,
-        salt=rw.firings * (guard is Guard.ROUNDED),
+        is_stored=is_stored,
+        salt=rw.firings % 16 * adder.rounds,
         shape=op.result.shape,
     )
 
@@ -110,7 +108,7 @@ def _unrolled(
     *factors: jax.Array,
     adder: Combiner,
     axes: tuple[tuple[int, ...], ...],
-    guard: Guard,
+    is_stored: bool,
     salt: int,
     shape: tuple[int, ...],
 ) -> jax.Array:
@@ -122,9 +120,9 @@ def _unrolled(
 
     pairs = zip(factors[:half], factors[half:], strict=True)
     terms = [spread(a, axes[0]) * spread(b, axes[1]) for a, b in pairs]
-    if guard is Guard.ROUNDED:
+    if adder.rounds:
         terms = [hints.rounded(term, salt) for term in terms]
-    return unrolling.total(terms, adder, guard).reshape(shape)
+    return unrolling.total(terms, adder, is_stored).reshape(shape)
 
 
 def _objection_to_unrolling(op: Op, sides: list[_Side], target: Target) -> str | None:
@@ -188,7 +186,7 @@ def _summed(
 def _objection_to_summing(op: Op, large: Value) -> str | None:
     if large.size < xla_cpu.MIN_FOLD_SIZE:
         return f"a sum beats a product only from {xla_cpu.MIN_FOLD_SIZE} terms"
-    graph, axis = ProducerGraph([large], [op], unrolling.is_recomputed), long_axes(large.shape)[-1]
+    graph, axis = ProducerGraph([large], [op], copies.can_agree), long_axes(large.shape)[-1]
     is_stored = any(axis in axes and v.size * 8 > large.size for v, axes in graph.reads())
     if is_stored or large.shape[axis] >= xla_cpu.MAX_SHORT_AXIS:
         return "its larger operand is stored anyway"

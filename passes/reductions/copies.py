@@ -5,20 +5,18 @@ from collections.abc import Callable
 from jax import lax
 
 from hlopass import Op, Rewriter, Target, Value
-from hlopass.ir.kinds import BROADCAST, ELEMENTWISE
+from hlopass.ir.kinds import ELEMENTWISE
 from hlopass.ir.producers import ProducerGraph, is_move, long_axes
 from hlopass.ir.slicing import Cut, Finish, View
 
-from ..common import hints
-from ..common.reducers import may_select
-from . import consistency, xla_cpu
+from ..common import fusion, hints, pinning
+from . import xla_cpu
 
 # Recomputing more ops than this took longer than reading their stored result.
 _MAX_OPS = 16
 # A smaller value stays in cache, and recomputing it ran at 0.8-1.2x.
 _MIN_SIZE = 1 << 19
 _MAX_RANK = 7  # YNNPACK's
-_SUMS = "stablehlo.add", "stablehlo.subtract"
 _FUSING = ELEMENTWISE | {"stablehlo.gather", "stablehlo.reduce"}
 
 
@@ -34,72 +32,60 @@ def is_needed_whole(value: Value) -> bool:
     )
 
 
+def can_agree(op: Op) -> bool:
+    """Whether two copies of an op give the same bits, on any back ends, once they are pinned. XLA
+    may use a reciprocal in one copy of a quotient."""
+    if not any(map(fusion.is_inexact, (*op.operands, op.result))):
+        return True
+    if op.name in fusion.EXACT or op.name == "stablehlo.convert":
+        return op.name in fusion.EXACT or not fusion.rounds_loosely(op.result)
+    if op.name == "stablehlo.divide":
+        return fusion.is_wide(op.result) and op.operands[1].constant is not None
+    return fusion.is_wide(op.result) and op.name in (
+        *fusion.SUMS,
+        "stablehlo.multiply",
+        "chlo.square",
+    )
+
+
 def cheap_ops() -> Callable[[Op], bool]:
-    """Tells a `ProducerGraph` what it may recompute: a few ops that every back end rounds alike."""
+    """Tells a `ProducerGraph` what it may recompute: a few ops that can agree."""
     allowed: set[Op] = set()
 
     def is_cheap(op: Op) -> bool:
-        divisor = op.operands[1].owner if op.name == "stablehlo.divide" else None
-        is_scaling = divisor is not None and divisor.name == BROADCAST
-        if len(allowed) < _MAX_OPS and (is_scaling or op.name not in xla_cpu.EXPENSIVE):
+        is_slow = op.name in xla_cpu.EXPENSIVE and op.result.dtype.kind != "f"
+        if len(allowed) < _MAX_OPS and can_agree(op) and not is_slow:
             allowed.add(op)
         return op in allowed
 
     return is_cheap
 
 
-def must_agree(graph: ProducerGraph, is_selection: bool) -> bool:
-    """Whether any consumer picks from the shared ops' values, or they hold such a pick."""
-    shared = [op for op in graph.shared if op in graph.ops]
-    ends = (end for op in shared for end in consistency.consumers(op.result) if end.results)
-    return bool(shared) and (
-        is_selection or any(map(may_select, ends)) or consistency.meets_own_extreme(graph.roots)
-    )
-
-
-def agreeing(graph: ProducerGraph, rw: Rewriter, is_selection: bool) -> Finish:
-    """Has the shared ops, and a copy built with the result, give the same bits if they must."""
-    if not must_agree(graph, is_selection):
-        return lambda whole, part: part
-    shared = [op for op in graph.shared if op in graph.ops]
-    if loose := next(filter(consistency.rounds_loosely, (op.result for op in shared)), None):
-        rw.decline(f"values are picked from its producer, and copies in {loose.dtype} round apart")
-    divisions = (op for op in shared if op.name == "stablehlo.divide")
-    if any(op.result.dtype.kind == "f" and op.operands[1].constant is None for op in divisions):
-        rw.decline("values are picked from a quotient, and XLA may use a reciprocal in one copy")
-    read = {value for op in graph.shared for value in op.operands}
-    consistency.settle((value for value in graph.inputs if value in read), rw)
-    opened = [op.result for op in shared if _is_open(op, shared)]
+def agreeing(graph: ProducerGraph, rw: Rewriter) -> Finish:
+    """Has the shared ops, and a copy that is built with the result, give the same bits."""
+    opened = [op.result for op in graph.shared if op in graph.ops and is_open(op, graph)]
     for value in opened:
-        rw.redirect(value, lambda value: rounded(value, rw))
+        rw.redirect(value, lambda value: pinning.rounded(value, rw, -1 - rw.firings))
     return lambda whole, part: rounded(part, rw) if whole in opened else part
 
 
-def _is_open(op: Op, shared: list[Op]) -> bool:
+def is_open(op: Op, graph: ProducerGraph) -> bool:
     """Whether XLA may merge it with a reader: into a multiply-add, or to gather their constants."""
     users = op.result.users
-    if op.name in _SUMS and op.result.dtype.kind == "f":
-        return _has_constant(op) and any(u.name in _SUMS and _has_constant(u) for u in users)
+    if not fusion.is_wide(op.result) or all(map(hints.is_rounding, users)):
+        return False
+    if op.name in fusion.SUMS:
+        readers = (user for user in users if user.name in fusion.SUMS or is_move(user))
+        return fusion.has_constant(op) and any(
+            is_move(u) or fusion.has_constant(u) for u in readers
+        )
     is_scaling = any(v.owner is not None and is_move(v.owner) for v in op.operands)
-    is_factor = all(user in shared and consistency.is_product(user) for user in users)
-    return consistency.needs_rounding(op.result) and (
-        is_scaling or _has_constant(op) or not is_factor
-    )
-
-
-def _has_constant(op: Op) -> bool:
-    return any(_is_constant(value) for value in op.operands)
-
-
-def _is_constant(value: Value) -> bool:
-    op = value.owner
-    while op is not None and (is_move(op) or op.name == "stablehlo.convert"):
-        op = op.operands[0].owner
-    return op is not None and op.name == "stablehlo.constant"
+    is_factor = all(user in graph.shared and user.name in fusion.PRODUCTS for user in users)
+    return op.name in fusion.PRODUCTS and (is_scaling or fusion.has_constant(op) or not is_factor)
 
 
 def rounded(value: Value, rw: Rewriter) -> Value:
-    return rw.emit(hints.rounded, value, salt=rw.firings)
+    return pinning.rounded(value, rw, rw.firings)
 
 
 def shared_in_full(graph: ProducerGraph) -> list[Op]:

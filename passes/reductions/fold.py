@@ -13,7 +13,7 @@ from hlopass.ir.producers import ProducerGraph
 from hlopass.ir.slicing import Finish, Slicer
 
 from ..common import hints
-from . import blocks, consistency, xla_cpu
+from . import blocks, fusing, xla_cpu
 from .blocks import Blocks
 from .combiners import Combiner, with_float64
 from .reduction import Reduction, is_of_one_array, match
@@ -31,7 +31,7 @@ def fold(op: Op, rw: Rewriter) -> Value:
     reduction = match(op, rw)
     graph = reduction.producers()
     rw.weigh(objection, reduction, graph, rw.target)
-    consistency.require(reduction, graph, rw)
+    fusing.require(reduction, graph, rw)
     plan = choose_blocks(reduction, graph, rw)
     reduction.require_numerics(rw)
     size = plan.depth * (plan.lanes if plan.is_whole else 1)

@@ -23,7 +23,7 @@ def gather_first(op: Op, rw: Rewriter) -> Value:
             rw.decline("its operand is not computed elementwise")
     rw.weigh(_objection, op, graph)
     rw.require_unsharded(op)
-    agree = copies.agreeing(graph, rw, is_selection=True)
+    agree = copies.agreeing(graph, rw)
     if any(inner.result.dtype.kind not in "iub" for inner in graph.ops):
         rw.require_numerics("rounding", "what it leaves behind may then go to another back end")
     rw.note(f"computes the {op.result.size} elements that are used, of {operand.size}")

@@ -8,11 +8,10 @@ from hlopass import Op, Rewriter, Target, Value, rule
 from hlopass.ir.producers import ProducerGraph, long_axes
 from hlopass.ir.slicing import Slicer, View
 
-from . import blocks, consistency, copies, fold, together, unrolling, xla_cpu
+from . import blocks, copies, fold, fusing, together, unrolling, xla_cpu
 from .combiners import Combiner
 from .reduction import Reduction, match
 from .short_axis import short_axis
-from .unrolling import Guard
 
 
 def _keeps_short_axis(op: Op) -> bool:
@@ -21,7 +20,7 @@ def _keeps_short_axis(op: Op) -> bool:
 
 def _producers(reduction: Reduction) -> ProducerGraph:
     is_selection = reduction.combiner.is_selection
-    return reduction.producers(lambda op: not is_selection and unrolling.is_recomputed(op))
+    return reduction.producers(lambda op: not is_selection and copies.can_agree(op))
 
 
 @rule("stablehlo.reduce", numerics="exact", only=_keeps_short_axis)
@@ -35,10 +34,10 @@ def split_short_axis(op: Op, rw: Rewriter) -> Value:
     if not sites or (site := blocks.outermost(sites)).length <= xla_cpu.MAX_FUSED_AXIS:
         rw.decline(f"no reduced axis is longer than {xla_cpu.MAX_FUSED_AXIS}")
     rw.weigh(_objection_to_splitting, reduction, graph, rw.target)
-    consistency.require(reduction, graph, rw)
+    fusing.require(reduction, graph, rw)
     reduction.require_numerics(rw)
 
-    packed = unrolling.finish(graph, reduction.operand.size, Guard.NONE, rw)
+    packed = unrolling.finish(graph, reduction.operand.size, rw)
     unshare = fold.fusible(graph, rw)
     slicer = Slicer(graph, rw, lambda whole, part: unshare(whole, packed(whole, part)))
     views = rw.choose(*(blocks.spread(site, depth) for depth in together.DEPTHS)).views()
@@ -84,17 +83,19 @@ def hoist_short_axis(op: Op, rw: Rewriter) -> Value:
         rw.decline("there is no long axis to put last")
     graph = _producers(reduction)
     rw.weigh(_objection, reduction, graph, short)
-    consistency.require(reduction, graph, rw)
+    fusing.require(reduction, graph, rw)
     reduction.require_numerics(rw)
 
     order = [*outer[:-1], short, outer[-1]]
     view, apart = View(shape, order), None
     if copies.shared_in_full(graph):
         view, apart = copies.kept_apart(graph, order, rw)
-    packed = unrolling.finish(graph, size, Guard.NONE, rw)
+    packed = unrolling.finish(graph, size, rw)
 
     def finish(whole: Value, part: Value) -> Value:
-        return (apart if apart and whole.size == size else packed)(whole, part)
+        return (apart if apart and whole.size == size and whole.owner not in graph else packed)(
+            whole, part
+        )
 
     kept = [axis for axis in order if axis not in reduction.axes]
     rw.note(

@@ -12,7 +12,7 @@ from hlopass import Op, Rewriter, Value, rule
 
 from ..common import hints
 from ..common.reducers import body_op
-from . import combiners, consistency, window
+from . import combiners, fusing, window
 from .combiners import Combiner
 from .separable import taps
 from .window import Span
@@ -54,7 +54,7 @@ def select_by_place(op: Op, rw: Rewriter) -> Value:
         combiner=combiner,
         spans=spans,
         direction=direction,
-        is_open=consistency.may_be_copied(operand),
+        is_open=fusing.may_be_copied(operand),
     )
 
 

@@ -7,7 +7,8 @@ from hlopass.ir.kinds import ELEMENTWISE
 from hlopass.ir.producers import MAX_GRAPH_OPS, ProducerGraph, is_move, long_axes
 from hlopass.ir.slicing import Slicer
 
-from . import consistency, copies, fold, xla_cpu
+from ..common.reducers import may_select
+from . import copies, fold, fusing, xla_cpu
 from .blocks import is_costly
 from .reduction import Reduction, is_of_one_array, match
 
@@ -31,8 +32,8 @@ def recompute(op: Op, rw: Rewriter) -> Value:
         if not shared or reduction.length == 1:
             rw.decline("it shares no cheap producer")
     rw.weigh(_objection, reduction, graph, rw.target)
-    consistency.require_same_arithmetic(reduction, graph, rw)
-    agree = copies.agreeing(graph, rw, reduction.combiner.is_selection)
+    fusing.require_same_arithmetic(reduction, graph, rw)
+    agree = copies.agreeing(graph, rw)
     reduction.require_numerics(rw)
     rw.note(f"computes a shared {shared[0].result.type} again, so that it need not be stored")
 
@@ -79,9 +80,10 @@ def _objection(reduction: Reduction, graph: ProducerGraph, target: Target) -> st
     shared = copies.shared_in_full(graph)
     if any(copies.is_needed_whole(op.result) for op in shared):
         return "its shared producer is stored anyway, for another use"
-    ends = {end for op in shared for end in consistency.consumers(op.result)}
+    ends = {end for op in shared for end in fusing.consumers(op.result)}
     is_reduced = all(end.name in ("stablehlo.gather", "stablehlo.reduce") for end in ends)
-    if not is_reduced and copies.must_agree(graph, reduction.combiner.is_selection):
+    is_picked = reduction.combiner.is_selection or any(map(may_select, ends))
+    if not is_reduced and is_picked and any(op in graph.ops for op in graph.shared):
         return "what is computed from its shared producer is stored anyway"
     full = [value for value in graph.inputs if value.size == reduction.operand.size]
     count = sum(op in graph.ops for op in shared)

@@ -8,7 +8,7 @@ from hlopass import Op, Rewriter, Value, rule
 from hlopass.ir.producers import ProducerGraph, long_axes
 from hlopass.ir.slicing import Cut, Slicer, View
 
-from . import consistency, xla_cpu
+from . import fusing, xla_cpu
 from .combiners import Combiner, with_float64
 from .reduction import Reduction, is_of_one_array, match
 
@@ -27,7 +27,7 @@ def split_at_seams(op: Op, rw: Rewriter) -> Value:
         if not interior:
             rw.decline("its producer reads nothing that is joined along a reduced axis")
     rw.weigh(_objection, reduction, interior)
-    consistency.require(reduction, graph, rw)
+    fusing.require(reduction, graph, rw)
     reduction.require_numerics(rw)
 
     # The edges of one axis are peeled off what the axes before it left.

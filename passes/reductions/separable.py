@@ -14,7 +14,7 @@ from hlopass import Op, Rewriter, Target, Value, rule
 from hlopass.ir.kinds import ELEMENTWISE
 
 from ..common import hints
-from . import consistency, window, xla_cpu
+from . import fusing, window, xla_cpu
 from .combiners import Combiner, with_float64
 from .window import Span
 
@@ -41,7 +41,7 @@ def separate_window(op: Op, rw: Rewriter) -> Value:
     if combiner.rounds:
         rw.require_numerics("rounding", "it regroups floating-point work")
     # What follows is elementwise, so XLA may copy it into each consumer.
-    is_open = consistency.may_be_copied(operand)
+    is_open = fusing.may_be_copied(operand)
     rw.note(
         f"combines each window of {' x '.join(str(s.size) for s in wide)} by shifting the array"
     )

@@ -6,10 +6,9 @@ from hlopass import Op, Rewriter, Value, rule
 from hlopass.ir.producers import ProducerGraph, long_axes
 from hlopass.ir.slicing import Cut, Slicer, View
 
-from . import blocks, consistency, unrolling, xla_cpu
+from . import blocks, copies, fusing, unrolling, xla_cpu
 from .combiners import Combiner, with_float64
 from .reduction import Reduction, is_of_one_array, match
-from .unrolling import Guard
 
 _NEVER_MINUS_ZERO = ("stablehlo.abs", "stablehlo.exponential", "chlo.square")
 
@@ -30,26 +29,23 @@ def unroll_short_axis(op: Op, rw: Rewriter) -> Value:
     reduction = match(op, rw)
     combiner, shape, size = reduction.combiner, reduction.operand.shape, reduction.operand.size
     axis = long_axes(shape)[-1]
-    graph = reduction.producers(
-        lambda op: not combiner.is_selection and unrolling.is_recomputed(op)
-    )
+    graph = reduction.producers(lambda op: not combiner.is_selection and copies.can_agree(op))
     rw.weigh(_objection_to_unrolling, reduction, graph, axis)
-    consistency.require(reduction, graph, rw)
+    fusing.require(reduction, graph, rw)
     reduction.require_numerics(rw)
 
     views = [View.around(shape, Cut((axis,), index, ())) for index in range(shape[axis])]
     rest = views[0].places(reduction.axes)
-    guard = (
-        unrolling.guard(op.result, [graph], size) if combiner.rounds and not rest else Guard.NONE
-    )
-    slicer = Slicer(graph, rw, unrolling.finish(graph, size, guard, rw))
+    is_whole = combiner.rounds and not rest
+    is_stored = is_whole and unrolling.is_stored(op.result, [graph], size)
+    slicer = Slicer(graph, rw, unrolling.finish(graph, size, rw, pins_all=is_whole))
     rw.note(f"unrolls an axis of {shape[axis]}, so that the long axes vectorize")
     return rw.emit(
         _unrolled,
         *(slicer.cut(reduction.operand, view) for view in views),
         combiner=combiner,
         rest=rest,
-        guard=guard,
+        is_stored=is_stored,
         signed_zeros=_may_be_minus_zero(reduction.operand),
         shape=op.result.shape,
     )
@@ -60,12 +56,12 @@ def _unrolled(
     *terms: jax.Array,
     combiner: Combiner,
     rest: tuple[int, ...],
-    guard: Guard,
+    is_stored: bool,
     signed_zeros: bool,
     shape: tuple[int, ...],
 ) -> jax.Array:
     if not rest:
-        return unrolling.total(terms, combiner, guard, signed_zeros).reshape(shape)
+        return unrolling.total(terms, combiner, is_stored, signed_zeros).reshape(shape)
     partials = combiner.combine(*map(combiner.widen, terms))
     total = combiner.finish(partials, rest, partials.size * len(terms))
     return total.astype(combiner.dtype).reshape(shape)

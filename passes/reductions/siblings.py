@@ -4,7 +4,7 @@ from hlopass import Declined, Op, Rewriter, Target, Value, rule
 from hlopass.ir.producers import ProducerGraph
 from hlopass.ir.slicing import Slicer
 
-from . import blocks, consistency, fold, together, xla_cpu
+from . import blocks, fold, fusing, together, xla_cpu
 from .reduction import Reduction, is_of_one_array, match
 
 _MAX_SIBLINGS, _MIN_SIZE = 4, 1 << 19
@@ -27,7 +27,7 @@ def merge_siblings(op: Op, rw: Rewriter) -> Value:
         rw.decline(f"no reduced axis is longer than {xla_cpu.MAX_FUSED_AXIS}")
     rw.weigh(_objection, family, graph, site, rw.target)
     for member in family:
-        consistency.require(member, graph, rw)
+        fusing.require(member, graph, rw)
         member.require_numerics(rw)
 
     plan = rw.choose(*(blocks.spread(site, depth) for depth in together.DEPTHS))
@@ -53,7 +53,7 @@ def _graph(family: list[Reduction]) -> ProducerGraph:
 def _family(first: Reduction, rw: Rewriter) -> list[Reduction]:
     """It and the later reductions that could be computed in its place."""
     whole = [value for value in first.producers().inputs if value.size == first.operand.size]
-    ends = {end for value in whole for end in consistency.consumers(value)}
+    ends = {end for value in whole for end in fusing.consumers(value)}
     later = [end for end in ends if end.name == first.op.name and first.op.precedes(end)]
     family = [first]
     while later and len(family) < _MAX_SIBLINGS:

@@ -4,7 +4,7 @@ from hlopass import Op, Rewriter, Value, rule
 from hlopass.ir.producers import long_axes
 from hlopass.ir.slicing import Slicer, View
 
-from . import consistency, xla_cpu
+from . import fusing, xla_cpu
 from .reduction import Reduction, is_of_one_array, match
 
 
@@ -21,7 +21,7 @@ def drop_unit_axes(op: Op, rw: Rewriter) -> Value:
     if not graph.ops or reduction.length == 1:
         rw.decline("it has no producer of its own to reshape")
     rw.weigh(_objection_to_dropping, reduction)
-    consistency.require_same_arithmetic(reduction, graph, rw)
+    fusing.require_same_arithmetic(reduction, graph, rw)
     reduction.require_numerics(rw)
     view = View(shape, long_axes(shape))
     return reduction.repeated(Slicer(graph, rw).cut(reduction.operand, view), view, rw)

@@ -1,22 +1,20 @@
 """Elementwise ops in the place of a reduction or a product over a few terms.
 
-XLA stores the result of either, but copies elementwise ops into each consumer, where the copies may
-round apart (see `consistency`). So unless there is one consumer, this stores the result too, or
-has each copy round each product.
+Each product is rounded, so the bits of the result follow from those of its inputs alone. That holds
+wherever XLA copies it to, in a tile of any shape, and in either half of a gradient.
 """
 
-import enum
 from collections.abc import Sequence
 
 import jax
 
-from hlopass import Op, Rewriter, Value
+from hlopass import Rewriter, Value
 from hlopass.ir.kinds import TRANSCENDENTAL
 from hlopass.ir.producers import ProducerGraph
 from hlopass.ir.slicing import Finish
 
-from ..common import hints
-from . import consistency, copies
+from ..common import fusion, hints
+from . import copies, fusing
 from .combiners import Combiner
 
 # The producer is copied once per term, so beyond this not even `force` unrolls.
@@ -26,57 +24,44 @@ MAX_TERMS = 32
 _MIN_REUSE, _MIN_PACKED_SIZE = 32, 1 << 18
 
 
-class Guard(enum.Enum):
-    NONE = enum.auto()
-    ROUNDED = enum.auto()
-    STORED = enum.auto()
-
-
-def is_recomputed(op: Op) -> bool:
-    """A float remainder, as in a periodic box, calls the C library for each element."""
-    is_call = op.name == "stablehlo.remainder" and op.result.dtype.kind not in "iu"
-    return op.name not in TRANSCENDENTAL and not is_call
-
-
 def is_packed(value: Value, size: int) -> bool:
     """A strided column that is read over and over, for `size` terms, is worth copying out first."""
     return size >= max(_MIN_REUSE * value.size, _MIN_PACKED_SIZE)
 
 
-def guard(result: Value, graphs: Sequence[ProducerGraph], size: int) -> Guard:
-    """What a sum needs. A returned one has unknown consumers, as XLA inlines functions."""
-    ends = consistency.consumers(result)
+def is_stored(result: Value, graphs: Sequence[ProducerGraph], size: int) -> bool:
+    """Whether a sum is better computed once, as it was before, than again for each consumer."""
+    ends = fusing.consumers(result)
     if any(end.name != "stablehlo.reduce" for end in ends):
-        return Guard.STORED
+        return True
     if len(ends) <= 1:
-        return Guard.NONE
+        return False
     inputs = [value for graph in graphs for value in graph.inputs]
     computed = [op.result for graph in graphs for op in graph.ops]
-    is_loose = any(map(consistency.rounds_loosely, (result, *inputs, *computed)))
+    is_loose = any(map(fusion.rounds_loosely, (result, *inputs, *computed)))
     is_costly = any(op.name in TRANSCENDENTAL for graph in graphs for op in graph.ops)
-    is_from_little = all(is_packed(value, size) for value in inputs)
-    return Guard.ROUNDED if is_from_little and not is_loose and not is_costly else Guard.STORED
+    return is_loose or is_costly or not all(is_packed(value, size) for value in inputs)
 
 
-def finish(graph: ProducerGraph, size: int, guard: Guard, rw: Rewriter) -> Finish:
+def finish(graph: ProducerGraph, size: int, rw: Rewriter, pins_all: bool = False) -> Finish:
+    """Unless it `pins_all`, only what others read too is pinned."""
+    agree = copies.agreeing(graph, rw)
+
     def finished(whole: Value, part: Value) -> Value:
-        if whole.owner in graph:
-            is_open = guard is Guard.ROUNDED and consistency.needs_rounding(whole)
-            return copies.rounded(part, rw) if is_open else part
+        if (op := whole.owner) is not None and op in graph:
+            is_open = pins_all and op in graph.ops and copies.is_open(op, graph)
+            return copies.rounded(part, rw) if is_open else agree(whole, part)
         is_column = part.size > 1 and whole.constant is None and is_packed(whole, size)
-        if guard is Guard.ROUNDED and consistency.may_be_copied(whole):
-            return rw.emit(hints.stored, part)
         return rw.emit(hints.boundary(rw.target), part) if is_column else part
 
     return finished
 
 
 def total(
-    terms: Sequence[jax.Array], combiner: Combiner, guard: Guard, signed_zeros: bool = True
+    terms: Sequence[jax.Array], combiner: Combiner, is_stored: bool, signed_zeros: bool = True
 ) -> jax.Array:
     result = combiner.combine(*map(combiner.widen, terms))
     if combiner.is_sum and signed_zeros:
         result = hints.from_plus_zero(result)
     result = result.astype(combiner.dtype)
-    is_open = guard is Guard.ROUNDED and not combiner.is_sum
-    return hints.stored(result) if guard is Guard.STORED or is_open else result
+    return hints.stored(result) if is_stored else result

@@ -1,14 +1,15 @@
-"""A value that meets its own maximum must have the same bits wherever it is computed."""
+"""A value has the same bits for all its readers."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from repeats import CONTEXTS, EXTREMES, Repeat
 
 import hlopass
 from support import assert_close, normal, spec
-from support.rules import FORCED, distances, rewritten, run_both
+from support.rules import FORCED, distances, fired, rewritten, run_both
 
 
 def test_the_gradient_of_a_min_finds_the_minimum():
@@ -108,3 +109,92 @@ def test_a_pooled_value_is_found_again():
 
     z, w = normal(90, 200), normal(90, 200, seed=1)
     assert rewritten("separate-window", f, z, w) == f(z, w)
+
+
+@pytest.mark.parametrize("extreme", EXTREMES)
+def test_what_follows_a_rewritten_sum_is_pinned_whoever_reads_it(extreme):
+    program = Repeat("channels", "scaled", extreme, "no zero", "shared", (96, 130), "default")
+    assert "unroll-short-axis" in fired(program, *program.arguments())
+    assert program.outcome() == "passed"
+
+
+@pytest.mark.parametrize("mode", ["default", "tiled"])
+@pytest.mark.parametrize("context", CONTEXTS)
+def test_a_distance_equals_its_minimum_wherever_it_is_written_again(context, mode):
+    program = Repeat("distances", "shifted", "min", "equal", context, (300, 257), mode)
+    assert mode == "tiled" or "unroll-short-axis" in fired(program, *program.arguments())
+    assert program.outcome() == "passed"
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        ("masked sums", "squashed", "segment max", "no zero", "custom vjp", (96, 130), "forced"),
+        ("distances", "shifted", "window", "exp", "custom vjp", (300, 257), "default"),
+        ("centred", "plain", "segment max", "no zero", "branch", (96, 130), "tiled"),
+        ("log-softmax", "plain", "segment max", "root", "branch", (96, 130), "tiled"),
+        ("masked sums", "divided", "itself", "root", "callee", (300, 257), "tiled"),
+        ("thin product", "biased", "window", "root", "callee", (96, 130), "tiled"),
+    ],
+    ids=[
+        "a folded sum in two loops",
+        "a broadcast that a scan saves",
+        "a tile of a constant",
+        "a loop that XLA compiles whole",
+        "a sum that could be split",
+        "copies that are inlined",
+    ],
+)
+def test_copies_agree_despite(fields):
+    assert Repeat(*fields).outcome() == "passed"
+
+
+def test_a_checkpoint_in_a_loop_is_rewritten_as_its_original_is():
+    def step(p, _):
+        least, again = lax.optimization_barrier((distances(p, W[:513]).min(1, keepdims=True), p))
+        return p * 0.9, (jnp.exp(least - distances(again, W[:513])) == 1).any(1).all()
+
+    assert hlopass.jit(lambda p: lax.scan(step, p, length=2)[1])(Z[:700]).all()
+
+
+def test_both_halves_of_a_gradient_compute_the_same_distances():
+    @jax.custom_vjp
+    def nearest(p):
+        return distances(p, W[:513]).min(1, keepdims=True)
+
+    def backward(saved, _):
+        return ((distances(saved[0], W[:513]) == saved[1]).any(1, keepdims=True) + 0 * saved[0],)
+
+    nearest.defvjp(lambda p: (least := nearest(p), (p, least)), backward)
+    assert jax.grad(hlopass.jit(lambda p: nearest(p).sum()))(Z[:700]).all()
+
+
+def test_twins_that_no_rule_comes_near_are_left_as_they_are():
+    def f(x, y):
+        twice = lax.cond(y[0] > 0, lambda: jnp.tanh(y * 3), lambda: y) + jnp.tanh(y * 3)
+        return x.argmax(), twice
+
+    assert fired(f, spec(1 << 16), spec(99)) == {"stage-argmax"}
+    assert (
+        "tensor<i1>, tensor<99xf32>" not in hlopass.jit(f).lower(spec(1 << 16), spec(99)).as_text()
+    )
+
+
+def test_a_sum_that_is_written_twice_is_not_folded():
+    def f(x):
+        def total():
+            return jnp.where(x > 0, x, 0).sum()
+
+        return total() == lax.cond(x[0] < 99, total, lambda: 0.0)
+
+    report = hlopass.explain(f, spec(1 << 20))
+    assert not report.fired and "computes it elsewhere too" in str(report)
+
+
+def test_selections_that_share_an_entry_keep_their_product():
+    def f(a, first, second):
+        y = a @ a.T
+        return y[first], y[second]
+
+    for second, rules in [(np.s_[:, :1], set()), (np.s_[5:6], {"select-before-product"})]:
+        assert fired(lambda a, s=second: f(a, np.s_[:1], s), spec(300, 300)) == rules
