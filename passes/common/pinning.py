@@ -48,7 +48,7 @@ class Neighbourhood:
 
     def __init__(self, ops: Iterable[Op], rw: Rewriter) -> None:
         self._rw = rw
-        ops = [op for op in dict.fromkeys(ops) if op.is_alive]
+        ops = [op for op in dict.fromkeys(ops) if op.is_alive and op.results]
         self.values = _closure((v for op in ops for v in op.operands), self._before)
         self.values |= _closure((v for op in ops for v in op.results), self._after)
 

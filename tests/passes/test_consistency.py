@@ -123,7 +123,11 @@ def test_what_follows_a_rewritten_sum_is_pinned_whoever_reads_it(extreme):
 def test_a_distance_equals_its_minimum_wherever_it_is_written_again(context, mode):
     program = Repeat("distances", "shifted", "min", "equal", context, (300, 257), mode)
     assert mode == "tiled" or "unroll-short-axis" in fired(program, *program.arguments())
-    assert program.outcome() == "passed"
+    is_whole = (context, mode) == (
+        "checkpoint",
+        "tiled",
+    )  # a barrier of several arrays has no tiles
+    assert program.outcome() == ("refused" if is_whole else "passed")
 
 
 @pytest.mark.parametrize(

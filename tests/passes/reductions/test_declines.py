@@ -49,7 +49,7 @@ ILLEGAL = [
     ("split-at-seams", lambda x: (x * jnp.roll(x, 1, 0)).sum(1), spec(9, 99), "joined along"),
     ("merge-siblings", lambda x: (x.max(0), x.min(1)), spec(99, 99), "along the same axes"),
     ("merge-siblings", lambda x: (x - x.sum()).max(), spec(99), "no later reduction"),
-    ("recompute", shifted_twice, spec(9, 99, dtype="float16"), "float16 round apart"),
+    ("recompute", shifted_twice, spec(9, 99, dtype="float16"), "shares no cheap producer"),
     ("drop-unit-axes", lambda x: x.sum(0), spec(99, 1), "no producer of its own"),
     ("break-chain", lambda x: x.sum(1), spec(4096, 40), "not reduced in turn"),
     ("stage-argmax", last_of_equals, spec(99), "not that of argmax"),
