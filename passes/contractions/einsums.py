@@ -116,9 +116,15 @@ def blocked_product(
         shape = (*part.shape[:axis], -1, min(_BLOCK, stop - start), *part.shape[axis + 1 :])
         return Labelled(part.reshape(shape), (*x.labels[:axis], _BLOCKS, *x.labels[axis:]))
 
+    # A batch of dots would copy an array whose terms do not run down its columns.
+    has_columns = max(a, b, key=lambda x: x.array.size).labels[0] == longest
     parts = []
     for start, stop in itertools.pairwise(sorted({0, length - length % _BLOCK, length})):
-        sums = product(cut(a, start, stop), cut(b, start, stop), apart, precision, wide(dtype))
+        pair = cut(a, start, stop), cut(b, start, stop)
+        if has_columns:
+            sums = product(*pair, apart, precision, wide(dtype))
+        else:
+            sums = summed_product(*pair, apart, wide(dtype))
         parts.append(Labelled(sums.array.astype(total), sums.labels).summed(kept))
     labels, shape = parts[0].labels, parts[0].array.shape
     whole = functools.reduce(lax.add, (part.to(labels, shape) for part in parts))

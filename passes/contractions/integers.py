@@ -15,6 +15,8 @@ from .einsums import DOT
 _MIN_FLOPS = 1 << 18
 # A matrix times a vector ran at 0.2x, and a batch of 8 x 8 matrices at 0.45x.
 _MIN_SIDE = 16
+# With 2 to 5 terms the wider result is all the work, at 0.04-0.4x.
+_MIN_TERMS = 32
 
 
 def _is_narrow(op: Op) -> bool:
@@ -44,6 +46,8 @@ def _objection(op: Op, platform: str | None) -> str | None:
     )
     if costs.flops(op) < _MIN_FLOPS:
         return f"it pays only from {_MIN_FLOPS} operations"
+    if terms < _MIN_TERMS:
+        return f"it pays only from {_MIN_TERMS} terms"
     if min(value.size // (batch * terms) for value in op.operands) < _MIN_SIDE:
         return "XLA's own loop is faster for a vector or a thin matrix"
     return None

@@ -23,6 +23,8 @@ _SELECTIONS = ("stablehlo.slice", "stablehlo.dynamic_slice", "stablehlo.gather")
 # each term where the matrix library shares its loads: 1/1000 ran at 5x, and 1/64 at 0.3-0.9x.
 _MAX_SHARE, _MAX_SHARE_OF_ENTRIES = 1 / 2, 1 / 256
 _MIN_FLOPS = 1 << 16
+# One of two columns ran at 0.1-0.5x.
+_MIN_SIDE = 16
 # The same for the entries of a stored array that a mask lets into a sum.
 _MAX_MASKED_SHARE, _MIN_MASKED_SIZE = 1 / 16, 1 << 12
 
@@ -49,7 +51,7 @@ def select_before_product(op: Op, rw: Rewriter) -> Value:
     used = sum(user.result.size for user in readers)
     if op.result.size >= value.size:
         rw.decline("it takes as much as there is")
-    rw.weigh(_objection, ops, used / value.size, picks)
+    rw.weigh(_objection, ops, used / value.size, picks, value)
     if any(fusion.is_inexact(inner.result) for inner in ops) and _may_overlap(readers):
         rw.decline("two selections may share an entry, and would each round it in their own way")
     part = _picked(value, ops, picks, op, rw)
@@ -76,13 +78,22 @@ def _picked(value: Value, ops: list[Op], picks: Picks, root: Op, rw: Rewriter) -
     return Picker(rw, ops, picks).pick(value, tuple(range(value.ndim)))
 
 
-def _objection(ops: list[Op], share: float, picks: Picks) -> str | None:
+def _objection(ops: list[Op], share: float, picks: Picks, value: Value) -> str | None:
     if sum(costs.flops(op) for op in ops if op.name == DOT) < _MIN_FLOPS:
         return f"it pays only for a product of {_MIN_FLOPS} operations or more"
+    is_thin = all(_thinnest_side(op) < _MIN_SIDE for op in ops if op.name == DOT)
+    if is_thin and math.prod(value.shape[axis] for axis in picks) < _MIN_SIDE:
+        return "its time goes into reading its larger operand, which a part needs whole"
     is_by_entry = sum(isinstance(pick, Points) for pick in picks.values()) > 1
     if share > (_MAX_SHARE_OF_ENTRIES if is_by_entry else _MAX_SHARE):
         return f"{share:.0%} of the product is used"
     return None
+
+
+def _thinnest_side(dot: Op) -> int:
+    numbers, shape = dot.attr("dot_dimension_numbers"), dot.operands[0].shape
+    shared = (*numbers.lhs_batching_dimensions, *numbers.lhs_contracting_dimensions)
+    return min(value.size for value in dot.operands) // max(1, math.prod(shape[a] for a in shared))
 
 
 def _slice(op: Op) -> tuple[Picks, dict[str, Any]]:

@@ -13,6 +13,11 @@ from . import convolution, emitting
 from .convolution import CONVOLUTION, Axis, Convolution, padded, windows
 from .shifts import Hint
 
+# Dense 1 x 1 kernels on this many channels ran at 1.0-1.8x. With fewer, with groups or in one
+# dimension, they ran at 0.4-3x.
+_MIN_FAN_IN = 32
+# With fewer channels going in, patches of many coming out ran at 0.25-0.8x.
+_MIN_CHANNELS = 8
 _MAX_PATCHES = 64
 _MAX_PATCH_BYTES = 256 << 20
 
@@ -26,13 +31,18 @@ def _is_pointwise(op: Op) -> bool:
 def pointwise_as_dot(op: Op, rw: Rewriter) -> Value:
     """conv(x, k), with one tap or one result along each axis -> x @ k"""
     found = convolution.match(op, rw)
-    rw.weigh(_objection_to_pointwise, found)
+    rw.weigh(_objection_to_pointwise, found, rw.is_nested(op))
     y = emitting.emit(op, rw, _pointwise, found)
     # XLA makes a bare product of a dot with one term, and that may be -0.
     return y if rw.allows("rounding") or y.dtype.kind in "iu" else rw.emit(hints.from_plus_zero, y)
 
 
-def _objection_to_pointwise(found: Convolution) -> str | None:
+def _objection_to_pointwise(found: Convolution, is_nested: bool) -> str | None:
+    is_gradient = found.taps > 1
+    is_strided = any(axis.stride > 1 for axis in found.axes)
+    is_wide = len(found.axes) == 2 and found.groups == 1 and found.fan_in >= _MIN_FAN_IN
+    if not (is_gradient or is_strided or is_wide or (is_nested and not found.has_fast_layout)):
+        return "XLA's own convolution is about as fast"
     if any(axis.spread > 1 and axis.taps == 1 for axis in found.axes):
         return "its input would have to be stored with zeros between, which ran at 0.7x"
     return convolution.too_small(found)
@@ -81,6 +91,8 @@ def _objection_to_patches(found: Convolution) -> str | None:
     size = rows * found.positions * found.features * found.wide.itemsize
     if found.positions > _MAX_PATCHES or size > _MAX_PATCH_BYTES:
         return f"its {found.positions} patches would take {size >> 20} MiB"
+    if found.batch < _MIN_CHANNELS and found.features > 2 * found.batch:
+        return f"copying patches costs more than multiplying them by {found.batch} channels"
     return convolution.too_small(found)
 
 

@@ -83,6 +83,11 @@ class Convolution:
         return self.feature_groups * self.batch_groups
 
     @property
+    def has_fast_layout(self) -> bool:
+        orders = self.input_order, self.kernel_order, self.result_order
+        return all(list(order) == sorted(order) for order in orders)
+
+    @property
     def work(self) -> int:
         return self.batch * self.positions * self.features * self.taps * self.fan_in
 

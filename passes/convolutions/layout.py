@@ -11,14 +11,16 @@ from hlopass import Op, Rewriter, Value, rule
 from . import convolution, emitting
 from .convolution import CONVOLUTION, Convolution
 
+# Sums of 4 terms, and 2 or 3 features, ran at 0.3-0.5x.
+_MIN_FEATURES, _MIN_TERMS = 4, 9
+
 
 @rule(CONVOLUTION, numerics="exact")
 def channels_last(op: Op, rw: Rewriter) -> Value:
     """conv(x, k) -> transpose(conv(x as NHWC, k as HWIO)), in a loop or a branch"""
     found = convolution.read(op)
-    orders = found.input_order, found.kernel_order, found.result_order
     with rw.screening():
-        if all(list(order) == sorted(order) for order in orders):
+        if found.has_fast_layout:
             rw.decline("it has the fast layout already")
         if not rw.may_be_nested(op):
             rw.decline("XLA gives it the fast layout itself, since it is in no loop or branch")
@@ -28,8 +30,14 @@ def channels_last(op: Op, rw: Rewriter) -> Value:
 
 
 def _objection(found: Convolution) -> str | None:
-    if len(found.axes) > convolution.MAX_LIBRARY_RANK or found.dtype.kind in "iuc":
+    if (
+        len(found.axes) > convolution.MAX_LIBRARY_RANK
+        or found.dtype.kind in "iuc"
+        or found.dtype.itemsize > 4
+    ):
         return f"XLA has no library for {len(found.axes)} axes of {found.dtype}, in any layout"
+    if found.features < _MIN_FEATURES * found.groups or found.taps * found.fan_in < _MIN_TERMS:
+        return "it is too thin for the library to repay the transposes"
     return convolution.too_small(found)
 
 

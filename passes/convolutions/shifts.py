@@ -14,9 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from hlopass import Op, Rewriter, Value, rule
+from hlopass import Op, Rewriter, Target, Value, rule
 
-from ..common import arithmetic, hints
+from ..common import arithmetic, hints, threads
 from . import convolution, emitting
 from .convolution import CONVOLUTION, Axis, Convolution, padded, windows
 
@@ -30,6 +30,10 @@ _MAX_NARROW_TAPS = 256
 _FEW_CHANNELS = 16
 # One channel into 8 ran at 5x, and into 32 at 0.5x. The same goes for few channels into one.
 _MAX_FAN = 8
+# With a stride of 16 x 16 or of 160, the loop ran at 0.01-0.5x.
+_MAX_LOOPED_STRIDE = 4
+# The weights are repeated along a merged row. With 56 million of them it ran at 0.25x.
+_MAX_MERGED_WEIGHTS = 1 << 20
 # More sums than this go through a loop, which copies each slice: 4-5x in 2-D, and 0.4x in 1-D.
 _MAX_SUMS = 64
 
@@ -45,7 +49,7 @@ def _is_thin(op: Op) -> bool:
 def shift_and_add(op: Op, rw: Rewriter) -> Value:
     """depthwise_conv(x, k) -> x[0:] * k[0] + x[1:] * k[1] + ..."""
     found = convolution.match(op, rw)
-    rw.weigh(_objection_to_adding, found)
+    rw.weigh(_objection_to_adding, found, rw.target)
     _require_numerics(found, rw)
     rw.note(f"adds {found.taps} shifted products for each of {found.features} channels")
     is_long = found.wide == np.float32 and found.taps * found.fan_in > _MAX_NARROW_TAPS
@@ -54,11 +58,24 @@ def shift_and_add(op: Op, rw: Rewriter) -> Value:
     return emitting.emit(op, rw, _added, found, boundary=boundary, carried=carried)
 
 
-def _objection_to_adding(found: Convolution) -> str | None:
+def _objection_to_adding(found: Convolution, target: Target) -> str | None:
     if (fan := found.fan_in * found.features // found.groups) > _MAX_FAN:
         return f"with {fan} channels to a group, it suits the matrix library"
     if found.taps > found.batch * found.positions <= _MAX_SUMS:
         return "it has many taps, and too few results to fill a loop"
+    # Each step of the loop over taps copies the whole input, whatever part of it is read.
+    stride = math.prod(axis.stride for axis in found.axes)
+    is_looped = found.taps * found.fan_in > _MAX_UNROLLED
+    if stride > 1 and (
+        fan > 1 or (is_looped and (found.groups == 1 or stride > _MAX_LOOPED_STRIDE))
+    ):
+        return f"shifted slices would read {stride} times as much as its strides do"
+    if found.groups == 1 and found.taps > found.positions:
+        return "with more taps than results, it suits the matrix library"
+    if found.features > found.groups and any(axis.spread > 1 for axis in found.axes):
+        return "its input would be stored with zeros between, once for each channel that it gives"
+    if found.groups == 1 and fan > 1 and found.work >= threads.MIN_SHARED_SIZE:
+        return threads.objection(_MAX_FAN * 4 / fan, target.cores, threads.of_streaming(target))
     return convolution.too_small(found)
 
 
@@ -78,13 +95,15 @@ def _added(
     x = jnp.repeat(jnp.moveaxis(x, -1, 1), found.features // found.groups, -1)
     kernel = jnp.moveaxis(kernel, rank - 1, 0).reshape(*(axis.taps for axis in axes), -1)
     is_last = found.input_order[-1] > max(found.input_order[1:-1], default=0)
+    is_few = found.features < _FEW_CHANNELS
+    is_last &= not is_few or kernel.size * axes[-1].results <= _MAX_MERGED_WEIGHTS
     if not is_last or found.features == 1:
         weights = kernel.reshape(*kernel.shape[:rank], 1, -1, *[1] * rank)
         x = boundary(padded(jnp.moveaxis(x, -1, 1), axes, 2))
         y = _sum_of_taps(x, weights, axes, 2, carried)
         return found.restored(jnp.moveaxis(hints.stored(y), 1, -1))
 
-    if found.axes and found.features < _FEW_CHANNELS and axes[-1].stride == axes[-1].spread == 1:
+    if found.axes and is_few and axes[-1].stride == axes[-1].spread == 1:
         last, count = axes[-1], found.features
         axes[-1] = Axis(
             last.length * count, last.taps, last.results * count, 1, last.dilation * count, 1,

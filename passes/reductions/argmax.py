@@ -23,7 +23,8 @@ from .combiners import FLOATS, HALF
 
 # A stage vectorizes only while LLVM unrolls it over the depth: 16 deep it ran at 0.5x.
 _DEPTH, _MAX_FUSED_OPS = 8, 12
-_MIN_SIZE = 1 << 15
+# At 35,000 elements it ran at 0.8x; and at 75,000 in float64 or with a short last axis.
+_MIN_SIZE, _MIN_AWKWARD_SIZE = 1 << 16, 1 << 18
 # XLA compares integers faster, and rows of 1,000 ran at 0.8-1.2x.
 _MIN_INTEGER_ROW = 4096
 # Searching only the winning block took half as long from here up, and longer below.
@@ -184,8 +185,9 @@ def _searched(
 
 
 def _objection(site: blocks.Site, graph: ProducerGraph) -> str | None:
-    if graph.roots[0].size < _MIN_SIZE:
-        return f"staging pays only from {_MIN_SIZE} elements"
+    is_awkward = 1 < site.stride < xla_cpu.MAX_SHORT_AXIS or graph.roots[0].dtype.itemsize > 4
+    if graph.roots[0].size < (size := _MIN_AWKWARD_SIZE if is_awkward else _MIN_SIZE):
+        return f"staging pays only from {size} elements"
     is_cheap_row = site.stride == 1 and graph.roots[0].dtype not in FLOATS
     least = _MIN_INTEGER_ROW if is_cheap_row else xla_cpu.MIN_FOLD_AXIS
     if site.length < least:

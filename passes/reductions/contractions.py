@@ -19,6 +19,9 @@ from .combiners import FLOATS, Combiner
 _MAX_TERMS = 4
 # Batches of 2 x 2 and 3 x 3 matrices ran at 0.6-0.95x on JAX 0.12, and of 4 x 4 at 60x.
 _MAX_TINY_SIDE = 3
+# Unrolling saves a call of the library for each matrix. Those of 50 to 800 entries ran at 0.2-0.8x,
+# and so did one matrix of a few thousand rows.
+_MAX_ENTRIES, _MIN_UNBATCHED_SIZE = 32, 1 << 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -139,6 +142,15 @@ def _objection_to_unrolling(op: Op, sides: list[_Side], target: Target) -> str |
     lengths = [sides[0].terms, *(side.value.size // batch // side.terms for side in sides)]
     if target.jax_version >= (0, 11) and all(1 < n <= _MAX_TINY_SIDE for n in lengths):
         return "XLA has a fast loop of its own for a batch of such small matrices"
+    if op.result.dtype.kind in "iu":  # which the library does not take
+        return None
+    if is_matrix and batch == 1 and (sides[0].terms < 3 or op.result.size < _MIN_UNBATCHED_SIZE):
+        return "one call of the matrix library is as fast"
+    is_paying = sides[0].terms == _MAX_TERMS or target.jax_version < (0, 11)
+    if min(lengths) > 1 and batch > 1 and (op.result.size > _MAX_ENTRIES * batch or not is_paying):
+        return "the matrix library is as fast on a batch of such matrices"
+    if not is_matrix and batch == 1 and sides[0].terms == _MAX_TERMS:
+        return "XLA's own loop over rows of four is as fast"
     return None
 
 
@@ -184,6 +196,8 @@ def _summed(
 
 
 def _objection_to_summing(op: Op, large: Value) -> str | None:
+    if large.size <= op.result.size * xla_cpu.MAX_FUSED_AXIS:
+        return f"a sum of {xla_cpu.MAX_FUSED_AXIS} terms or fewer would not vectorize"
     if large.size < xla_cpu.MIN_FOLD_SIZE:
         return f"a sum beats a product only from {xla_cpu.MIN_FOLD_SIZE} terms"
     graph, axis = ProducerGraph([large], [op], copies.can_agree), long_axes(large.shape)[-1]

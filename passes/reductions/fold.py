@@ -15,13 +15,15 @@ from hlopass.ir.slicing import Finish, Slicer
 from ..common import hints
 from . import blocks, fusing, xla_cpu
 from .blocks import Blocks
-from .combiners import Combiner, with_float64
-from .reduction import Reduction, is_of_one_array, match
+from .combiners import HALF, Combiner, with_float64
+from .reduction import Reduction, is_of_one_array, is_spread, match
 
 # XLA stores a padded or joined input in either case, so the fold saves little until that is large.
 _MIN_JOINED_SIZE = 1 << 20
 # Rows of floats ran at 0.8-0.9x at 200,000 elements.
 _MIN_FLOAT_ROWS_SIZE = 1 << 19
+# 16-bit floats ran at 0.7x at 440,000 elements, and at 0.4-0.5x through exp or tanh.
+_MIN_NARROW_SIZE = 1 << 20
 
 
 @rule("stablehlo.reduce", numerics="exact", only=is_of_one_array)
@@ -147,6 +149,14 @@ def _too_small(size: int, least: int) -> str | None:
     return f"folding it pays only from {least} elements" if size < least else None
 
 
+def objection_to_narrow(graph: ProducerGraph) -> str | None:
+    if not any(value.ndim and value.dtype in HALF for value in graph.inputs):
+        return None
+    if blocks.is_costly(graph):
+        return "its time goes into arithmetic on 16-bit floats, which a loop makes no faster"
+    return _too_small(graph.roots[0].size, _MIN_NARROW_SIZE)
+
+
 def objection(reduction: Reduction, graph: ProducerGraph, target: Target) -> str | None:
     if blocks.of_pairs(reduction, graph):
         return _too_small(reduction.operand.size, xla_cpu.MIN_FOLD_SIZE)
@@ -158,6 +168,17 @@ def objection(reduction: Reduction, graph: ProducerGraph, target: Target) -> str
     has_short_rows = xla_cpu.goes_to_library(reduction) and (
         is_short_sum if stride == 1 else stride < xla_cpu.MAX_SHORT_AXIS
     )
+    if reason := objection_to_narrow(graph):
+        return reason
+    if (
+        has_short_rows
+        and stride > 1
+        and blocks.is_costly(graph)
+        and not xla_cpu.stored_ops(reduction, graph, target)
+    ):
+        return "XLA already fuses the costly part of its producer"
+    if has_short_rows and len(reduction.operand.users) > 1 and is_spread(reduction.op.result):
+        return "YNNPACK already fuses it with the other readers of its producer"
     if not has_short_rows:
         if not graph.ops and not shifts:
             return "its operand is stored anyway, so there is no producer to fuse"

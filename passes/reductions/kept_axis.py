@@ -130,6 +130,8 @@ def _objection(reduction: Reduction, graph: ProducerGraph, axis: int) -> str | N
         return f"an axis of {xla_cpu.MAX_SHORT_AXIS} or more vectorizes well enough"
     if size < xla_cpu.MIN_FOLD_SIZE:
         return f"moving an axis pays only from {xla_cpu.MIN_FOLD_SIZE} elements"
+    if reason := fold.objection_to_narrow(graph):
+        return reason
     if any(axis in axes and value.size * 8 > size for value, axes in graph.reads()):
         return "a large input would have to be transposed"
     return None

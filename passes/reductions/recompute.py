@@ -16,7 +16,8 @@ from .reduction import Reduction, is_of_one_array, match
 _MAX_FULL_INPUTS = 2
 # Three ops computed again ran at 0.8x on 6 MB, at 1.0x on 20 MB and at 4x on 64 MB.
 _MAX_FREE_OPS, _MAX_CACHED_BYTES = 2, 24 << 20
-# Twelve ops computed again from a stored array, in XLA's own loop, ran at 0.5x on 6 MB.
+# Twelve ops computed again from a stored array, in XLA's own loop, ran at 0.5x on 6 MB, and
+# two ops from two arrays at 0.7-0.85x.
 _MAX_OPS_AFTER_STORED = 8
 _CACHED = "its shared producer fits the cache, and is read faster than computed"
 
@@ -88,7 +89,7 @@ def _objection(reduction: Reduction, graph: ProducerGraph, target: Target) -> st
     full = [value for value in graph.inputs if value.size == reduction.operand.size]
     count = sum(op in graph.ops for op in shared)
     is_cached = reduction.operand.size * reduction.operand.dtype.itemsize < _MAX_CACHED_BYTES
-    if full and is_cached and count > _MAX_OPS_AFTER_STORED:
+    if full and is_cached and (count > _MAX_OPS_AFTER_STORED or (count and len(full) > 1)):
         return _CACHED
     if count:
         if len(full) > _MAX_FULL_INPUTS:

@@ -9,7 +9,7 @@ from jax import lax
 
 from hlopass import Op, Rewriter, Target, Value, rule
 
-from ..common import arithmetic, hints
+from ..common import arithmetic, hints, threads
 from . import window
 from .combiners import Combiner, with_float64
 
@@ -18,7 +18,7 @@ _MIN_LENGTH, _MIN_SIZE = 17, 1 << 10
 # Rows that are scanned side by side, to hide the latency of each step: 8 ran 2.6x as fast as 1.
 _LANES = 8
 # The loop has one thread and did the work of 6 to 10 of XLA's, which shares out large arrays.
-_MAX_CORES, _MIN_SHARED_SIZE = 6, 1 << 17
+_GAIN = 6
 
 
 @rule("stablehlo.reduce_window", numerics="exact", only=window.scanned_axis)
@@ -80,6 +80,5 @@ def _compensated_sum(
 def _objection(operand: Value, axis: int, target: Target) -> str | None:
     if operand.shape[axis] < _MIN_LENGTH or operand.size < _MIN_SIZE:
         return f"a loop pays only from {_MIN_SIZE} elements, on an axis of {_MIN_LENGTH} or more"
-    if target.cores > _MAX_CORES and operand.size >= _MIN_SHARED_SIZE:
-        return f"a loop has one thread, and XLA can spread this over {target.cores} cores"
-    return None
+    is_shared = operand.size >= threads.MIN_SHARED_SIZE
+    return threads.objection(_GAIN, target.cores) if is_shared else None

@@ -13,9 +13,9 @@ from jax import lax
 from hlopass import Op, Rewriter, Target, Value, rule
 from hlopass.ir.kinds import ELEMENTWISE
 
-from ..common import hints
+from ..common import hints, threads
 from . import fusing, window, xla_cpu
-from .combiners import Combiner, with_float64
+from .combiners import HALF, Combiner, with_float64
 from .window import Span
 
 # The most shifted copies that one loop combines.
@@ -24,6 +24,7 @@ _MAX_TAPS = 16
 _MIN_TILED_OVERLAP, _MIN_TILED_SUM_OVERLAP = 4, 16
 # Windows of 2 x 2 ran at 0.4x, and of 3 at 1.2x.
 _MIN_TAPS, _MIN_WORK = 5, 1 << 15
+_VECTOR_GAIN = 2  # for as many terms
 # Larger arrays go through the passes a tile at a time, so that what lies between stays in cache.
 _TILE_BYTES_PER_CORE, _MAX_TILE_BYTES = 512 << 10, xla_cpu.MAX_KEPT_BYTES // 4
 
@@ -38,6 +39,7 @@ def separate_window(op: Op, rw: Rewriter) -> Value:
         rw.decline("its windows have nothing to separate")
     tile = _tile(operand, op.result, spans, rw.target)
     rw.weigh(_objection, op, combiner, spans, tile is not None)
+    rw.weigh(_objection_of_threads, operand, wide, rw.target)
     if combiner.rounds:
         rw.require_numerics("rounding", "it regroups floating-point work")
     # What follows is elementwise, so XLA may copy it into each consumer.
@@ -185,8 +187,9 @@ def taps(x: jax.Array, spans: Sequence[Span]) -> Iterator[jax.Array]:
 
 def _objection(op: Op, combiner: Combiner, spans: Sequence[Span], is_tiled: bool) -> str | None:
     operand, result = op.operands[0], op.result
-    if result.size * math.prod(span.size for span in spans) < _MIN_WORK:
-        return f"separating pays only from {_MIN_WORK} terms in all"
+    least = _MIN_WORK * (4 if operand.dtype in HALF else 1)
+    if result.size * math.prod(span.size for span in spans) < least:
+        return f"separating pays only from {least} terms in all"
     is_computed = operand.owner is not None and operand.owner.name in ELEMENTWISE
     if _is_one_loop(spans) and is_computed and spans[-1].size == 1:
         return "XLA already vectorizes it along the last axis, in one loop with its producer"
@@ -200,3 +203,13 @@ def _objection(op: Op, combiner: Combiner, spans: Sequence[Span], is_tiled: bool
     if any(span.reach > 2 * n * span.stride for span, n in zip(spans, result.shape, strict=True)):
         return "its windows are larger than its result, so there is little to share"
     return None
+
+
+def _objection_of_threads(operand: Value, wide: Sequence[Span], target: Target) -> str | None:
+    """A pass over the array mostly moves bytes, where XLA's windows count as arithmetic."""
+    overlaps = [span.size / span.stride for span in wide]
+    gain = _VECTOR_GAIN * max(1, math.prod(overlaps) / sum(overlaps))
+    is_shared = operand.size >= threads.MIN_SHARED_SIZE and not _is_one_loop(wide)
+    return (
+        threads.objection(gain, target.cores, threads.of_streaming(target)) if is_shared else None
+    )

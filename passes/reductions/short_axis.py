@@ -10,6 +10,8 @@ from . import blocks, copies, fusing, unrolling, xla_cpu
 from .combiners import Combiner, with_float64
 from .reduction import Reduction, is_of_one_array, match
 
+# On rows of 8 that are reduced further, or read again, it ran at 0.2-0.6x; and on 8,000 elements.
+_MAX_STRIDE, _MIN_SIZE = 4, 1 << 15
 _NEVER_MINUS_ZERO = ("stablehlo.abs", "stablehlo.exponential", "chlo.square")
 
 
@@ -84,6 +86,17 @@ def _objection_to_unrolling(reduction: Reduction, graph: ProducerGraph, axis: in
     )
     if is_plain_loop and not xla_cpu.goes_to_library(reduction):
         return "XLA already compiles it into one loop"
+    size = reduction.operand.size
+    if size < _MIN_SIZE and shape[axis] > _MAX_STRIDE:
+        return f"unrolling {shape[axis]} terms pays only from {_MIN_SIZE} elements"
+    streamed = [value for value in graph.inputs if value.size == size]
+    is_alone = (
+        reduction.length == shape[axis]
+        and not graph.shared
+        and all(len(v.users) == 1 for v in streamed)
+    )
+    if streamed and shape[axis] > _MAX_STRIDE and not is_alone:
+        return f"reading every {shape[axis]}th element of a large array would not vectorize"
     if len(blocks.sites(graph, reduction.axes)[-1].axes) > 1:
         return "XLA merges the short axis with the reduced one before it"
     return None

@@ -96,7 +96,8 @@ def _objection(
         return "their reduced axis is too short to fold"
     alone = {op for member in family for op in member.producers().ops}
     if any(op.name in xla_cpu.EXPENSIVE for op in graph.ops.keys() - alone):
-        return None
+        is_widest = first.combiner.dtype.itemsize > 4  # 0.5x, through tanh
+        return "XLA's own float64 functions are slower than YNNPACK's" if is_widest else None
     partial_bytes = (
         sum(m.operand.size * m.combiner.dtype.itemsize for m in family) // together.DEPTHS[0]
     )

@@ -8,17 +8,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from hlopass import Op, Rewriter, Value, rule
+from hlopass import Op, Rewriter, Target, Value, rule
 from hlopass.ir import evaluating, kinds, producers
 
-from ..common import hints
+from ..common import hints, threads
 from . import sorting
 from .sorting import SORT, Sort
 
-# Taking a twentieth of each row ran at 4-7x, a quarter at 1.1-2.6x and half at 0.85x. XLA is far
-# quicker with integers that carry nothing: an eighth of those ran at 0.14x.
-MAX_SHARE, MAX_SHARE_OF_BARE_INTEGERS = 1 / 4, 1 / 256
-MIN_SIZE = 1024
+# `top_k` is slowest on keys that are in order already, where a sort is quickest. With floats in
+# order, taking 1/24 ran at 2.7x and a fifth at 0.6x. XLA sorts integers in order so fast that
+# taking one of 100,000 ran at 2x, four at 0.8x and 256 at 0.2x.
+_MAX_SHARE, _MAX_INTEGERS, _MIN_INTEGER_LENGTH = 1 / 16, 2, 1 << 14
+# On random keys, the gain was about this over the share that is taken, up to 70x.
+_GAIN, _MAX_GAIN = 0.4, 70
+_MIN_SIZE = 1024
 
 _MAX_STEPS, _MAX_POINTS = 16, 64
 _SIGN = np.int32(-(2**31))
@@ -37,7 +40,7 @@ def sort_only_ends(op: Op, rw: Rewriter) -> Sequence[Value]:
     head, tail = ends_of(np.concatenate([np.zeros((0, 2), int), *spans]), sort.length)
     if not 0 < head + tail < sort.length:
         rw.decline("all of its result may be used")
-    rw.weigh(objection, sort, head + tail)
+    rw.weigh(_objection, sort, head + tail, rw.target)
     rw.note(f"selects the {head + tail} of {sort.length} that are used, and sorts no others")
     return rw.emit(
         _selected,
@@ -60,13 +63,20 @@ def ends_of(spans: np.ndarray, length: int) -> tuple[int, int]:
     return int(before[widest]) + 1, length - int(after[widest])
 
 
-def objection(sort: Sort, taken: int) -> str | None:
-    if sort.key.size < MIN_SIZE:
-        return f"it pays only from {MIN_SIZE} elements"
-    is_bare = len(sort.op.operands) == 1 and sort.key.dtype.kind in "biu"
-    if taken > (MAX_SHARE_OF_BARE_INTEGERS if is_bare else MAX_SHARE) * sort.length:
+def too_small(sort: Sort) -> str | None:
+    return f"it pays only from {_MIN_SIZE} elements" if sort.key.size < _MIN_SIZE else None
+
+
+def _objection(sort: Sort, taken: int, target: Target) -> str | None:
+    if reason := too_small(sort):
+        return reason
+    if taken > _MAX_SHARE * sort.length:
         return f"it needs {taken} of {sort.length} in order, which is too many for top_k to pay"
-    return None
+    if sort.key.dtype.kind in "biu" and (
+        taken > _MAX_INTEGERS or sort.length < _MIN_INTEGER_LENGTH
+    ):
+        return "on integers that are in order already, top_k would be slower than the sort"
+    return threads.objection(min(_GAIN * sort.length / taken, _MAX_GAIN), sort.threads(target))
 
 
 def _reads(value: Value, axis: int, places: range, steps: int) -> Iterator[np.ndarray]:

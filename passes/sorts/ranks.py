@@ -9,11 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from hlopass import Declined, Op, Rewriter, Value, rule
+from hlopass import Declined, Op, Rewriter, Target, Value, rule
 
+from ..common import threads
 from . import ends, masks, sorting
 from .sorting import SORT, Sort
 
+_SCATTER_GAIN = 8  # over a sort, on one thread
 _AFFINE = ("stablehlo.add", "stablehlo.subtract", "stablehlo.negate", "stablehlo.convert")
 
 
@@ -112,7 +114,7 @@ def rank_only_ends(op: Op, rw: Rewriter) -> Sequence[Value]:
         if not inversion.carries_only_ranks:
             rw.decline("it sorts more than ranks")
         head, tail = masks.ranks_that_matter(op.results[1:], sort.length)
-    rw.weigh(ends.objection, sort, head + tail)
+    rw.weigh(_objection, sort, head + tail, rw.target)
     rw.note(f"ranks the {head + tail} of {sort.length} that a mask lets through, and no others")
     ranks = rw.emit(_ranks_of_ends, inversion.permutation, axis=sort.axis, head=head, tail=tail)
     return _results(inversion, ranks, rw)
@@ -134,11 +136,16 @@ def _ranks_of_ends(permutation: jax.Array, axis: int, head: int, tail: int) -> j
 def invert_by_scatter(op: Op, rw: Rewriter) -> Sequence[Value]:
     """argsort(p) -> zeros.at[p].set(arange(n)), for a permutation p"""
     inversion = _match(op, rw)
-    rw.weigh(ends.objection, inversion.sort, 0)
+    rw.weigh(_objection, inversion.sort, inversion.sort.length, rw.target)
     rw.note("puts each element in its place, since the keys are a permutation")
     permutation, axis = inversion.permutation, inversion.sort.axis
     moved = [rw.emit(_permuted, permutation, x, axis=axis) for x in op.operands[1:]]
     return [_sorted_keys(inversion, rw), *moved]
+
+
+def _objection(sort: Sort, placed: int, target: Target) -> str | None:
+    gain = _SCATTER_GAIN * sort.length / placed
+    return ends.too_small(sort) or threads.objection(gain, sort.threads(target))
 
 
 def _permuted(permutation: jax.Array, x: jax.Array, axis: int) -> jax.Array:

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from hlopass import Declined, Op, Rewriter, Value
+from hlopass import Declined, Op, Rewriter, Target, Value
 from hlopass.ir import evaluating
 
 SORT = "stablehlo.sort"
@@ -27,6 +27,10 @@ class Sort:
     @property
     def length(self) -> int:
         return self.key.shape[self.axis]
+
+    def threads(self, target: Target) -> int:
+        """XLA sorts rows side by side. It runs `top_k` and a scatter on one thread."""
+        return min(target.cores, self.key.size // self.length)
 
     def counts(self, index: int) -> bool:
         """Whether an operand is 0, 1, 2... along the axis, so that its result is an argsort."""

@@ -9,7 +9,7 @@ import tempfile
 from typing import Any
 
 TOOLS = pathlib.Path(__file__).resolve().parents[1]
-MAX_SECONDS = 470
+MAX_SECONDS = 570
 
 _MAX_BYTES = 64 * 2**20
 _MANIFEST = "manifest.json"

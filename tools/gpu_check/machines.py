@@ -9,6 +9,8 @@ from unittest import mock
 
 import jax
 import numpy as np
+from jax.extend.mlir import ir
+from jax.interpreters import mlir
 
 import hlopass
 from hlopass.check import devices, records, timing, tuning
@@ -35,6 +37,17 @@ class Gpu:
         """With no pipeline, it is plain `jax.jit`."""
         jit = functools.partial(hlopass.jit, pipeline=pipeline) if pipeline else jax.jit
         return jit(function, **options).lower(*specs).compile()
+
+    def installed(self, function: Function, pipeline: str, specs: Sequence[Any]) -> Any:
+        with hlopass.install(pipeline):  # which warns if a pass changes nothing
+            return self.load(function, "", specs)
+
+    def exported(self, function: Function, pipeline: str, specs: Sequence[Any]) -> Any:
+        return jax.jit(self._stored(function, pipeline, specs).call, donate_argnums=0)
+
+    def _stored(self, function: Function, pipeline: str, specs: Sequence[Any]) -> Any:
+        exported = hlopass.export(function, pipeline=pipeline, target=self.target)(*specs)
+        return jax.export.deserialize(exported.serialize())
 
     def arrays(self, specs: Sequence[Any]) -> list[Any]:
         """Of a size that keeps a product near 1."""
@@ -79,7 +92,17 @@ class Rehearsal(Gpu):
         jitted = hlopass.jit(function, pipeline=pipeline, target=self.target, **options)
         module = jitted.trace(*specs).lower(lowering_platforms=("cuda",)).compiler_ir()
         tree = jax.tree.structure(jax.eval_shape(function, *specs))
-        return lambda *arrays: tree.unflatten(Program(module).run(jax.tree.leaves(arrays)))
+        return lambda *arrays: tree.unflatten(
+            Program(module).run([np.asarray(x) for x in jax.tree.leaves(arrays)])
+        )
+
+    def installed(self, function: Function, pipeline: str, specs: Sequence[Any]) -> Any:
+        return self.load(function, pipeline, specs)
+
+    def exported(self, function: Function, pipeline: str, specs: Sequence[Any]) -> Any:
+        text = self._stored(function, pipeline, specs).mlir_module()
+        module = ir.Module.parse(text, mlir.make_ir_context())
+        return lambda *arrays: Program(module).run(list(map(np.asarray, arrays)))[0]
 
     def race(self, loaded: Sequence[Any], specs: Sequence[Any]) -> np.ndarray:
         return np.full((1, len(loaded)), np.nan)

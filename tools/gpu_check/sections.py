@@ -6,10 +6,11 @@ import sys
 
 import hlopass
 
-from . import gemms, machines, streams
+from . import gemms, hazards, machines, streams
 
 SECTIONS = {
     "smoke": gemms.smoke,
+    "hazards": hazards.check,
     "numerics": gemms.numerics,
     "gemms": gemms.speed,
     "streams": streams.speed,
