@@ -57,3 +57,20 @@ def opt(capfdbinary, monkeypatch):
         )
 
     return run
+
+
+def pytest_addoption(parser):
+    about = "skip the tests that need XLA's GPU compiler, which not every JAX has a plugin for"
+    parser.addoption("--without-gpu-compiler", action="store_true", help=about)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """A test is known to need the compiler by failing for want of it, also in another process."""
+    report = yield
+    signs = "topology not implemented for cuda", "the audit needs JAX's CUDA plugin"
+    is_missing = report.failed and any(sign in report.longreprtext for sign in signs)
+    if is_missing and item.config.getoption("--without-gpu-compiler"):
+        report.outcome = "skipped"
+        report.longrepr = str(item.path), item.location[1], "it needs XLA's GPU compiler"
+    return report

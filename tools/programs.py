@@ -208,7 +208,9 @@ def aimed(dtype: str) -> list[Program]:
         program((37, 3), "add", "product"),
         program((5, 37), "add", "weighted"),
         program((8, 37), "add", "max pool's gradient", "moving sum"),
-        dataclasses.replace(program((4099, 5, 8), "square", "sum", axis=1), context="gradient"),
+        dataclasses.replace(
+            program((4099, 8), "square", "sum"), context="gradient", disabled=DISABLED[2]
+        ),
         program((37, 5), "add", "trace", "looked up", "in bytes"),
         dataclasses.replace(program((37, 5), "add", "chain"), dtype="int32"),
         program((37, 5), "add", "first row"),

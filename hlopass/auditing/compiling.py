@@ -29,6 +29,11 @@ from ..ir import raw, sharding
 
 _LOGGING = {"TF_CPP_MIN_LOG_LEVEL": "0", "TF_CPP_VMODULE": "command_executor=9"}
 _UNKNOWN_TARGET = re.compile(r"No (?:FFI handler|registered \w+).*? (?:for|to) (\S+)")
+_TRIAL = b"""func.func @main(%x: tensor<64x64xf32>) -> tensor<64x64xf32> {
+  %y = stablehlo.dot %x, %x : (tensor<64x64xf32>, tensor<64x64xf32>) -> tensor<64x64xf32>
+  %z = stablehlo.tanh %y : tensor<64x64xf32>
+  return %z : tensor<64x64xf32>
+}"""
 _INSTALL_HINT = 'install the `audit` extra, as by `pip install ".[audit]"` in hlopass\'s checkout'
 
 
@@ -51,6 +56,10 @@ def compile(module: ir.Module, architecture: str, options: Mapping[str, Any]) ->
             stand_ins = helper.helper(settings=settings).call(_compile, *arguments)
         except helper.Crashed:
             fatal = re.findall(r"^F\d.*?\] (.*)", _read(folder, "log"), re.MULTILINE)
+            if not _knows(architecture, settings, folder):
+                raise Error(
+                    f"the XLA of JAX {jax.__version__} cannot compile for {architecture}"
+                ) from None
             raise Error(f"XLA aborts on it: {'; '.join(fatal) or 'it does not say why'}") from None
         thunks = _read(folder, "*.thunk_sequence_after_thunk_passes.txt")
         if not (hlo := _read(folder, "*_after_optimizations.txt")):
@@ -58,6 +67,15 @@ def compile(module: ir.Module, architecture: str, options: Mapping[str, Any]) ->
         thunks = thunks or _read(folder, "*.thunk_sequence.txt")
         metadata, log = _read(folder, "*.thunk_metadata.txt"), _read(folder, "log")
         return Dumps(hlo, thunks, metadata, log, stand_ins)
+
+
+def _knows(architecture: str, settings: Mapping[str, str], folder: pathlib.Path) -> bool:
+    """XLA aborts on a GPU that is newer than it, whatever the program."""
+    try:
+        helper.helper(settings=settings).call(_compile, _TRIAL, architecture, 1, {}, folder)
+    except helper.Crashed:
+        return False
+    return True
 
 
 def _read(folder: pathlib.Path, pattern: str) -> str:

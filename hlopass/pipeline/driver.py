@@ -27,10 +27,10 @@ Prepare = Callable[[], Veto]
 
 @dataclasses.dataclass(frozen=True)
 class Applied:
-    """`made` has the ops that rules built or gave new operands. `fired` has, for each op that was
-    there before and was rewritten, what was done to it and then to its replacement."""
+    """`made` has the ops that rules built or gave new operands, each with the op of the program
+    that it stands for. `fired` has what was done to each such op, and then to its replacement."""
 
-    made: list[Op] = dataclasses.field(default_factory=list)
+    made: dict[Op, Op] = dataclasses.field(default_factory=dict)
     fired: dict[Op, list[str]] = dataclasses.field(default_factory=dict)
 
 
@@ -80,7 +80,6 @@ class _Driver:
     def __init__(self, rules: Sequence[Rule], rw: Rewriter, veto: Veto | None) -> None:
         self.rw, self.veto = rw, veto
         self.applied = Applied()
-        self.origins: dict[Op, Op] = {}  # the op of the program that each new one came from
         self.selector = rw.options.selector
         self.turn = rules
         self.rules: dict[str, list[Rule]] = collections.defaultdict(list)
@@ -198,7 +197,7 @@ class _Driver:
                 assert rw._site is not None
                 if self.veto is None:
                     raise _Unprepared
-                if objection := self.veto(self.origins.get(op, op), rw._site.created):
+                if objection := self.veto(self.applied.made.get(op, op), rw._site.created):
                     rw.decline(objection)
                 if attempt.is_trial:
                     return []
@@ -238,12 +237,14 @@ class _Driver:
             raise Error(f"these rules rewrite their own results in a cycle{place}: {names}")
         made = [inner for outer in created if outer.is_alive for inner in outer.walk()]
         self.lineage.update(dict.fromkeys(made, lineage))
-        origin = self.origins.pop(op, op)
-        self.origins.update(dict.fromkeys(made, origin))
+        origins = self.applied.made
+        origin = origins.pop(op, op)
+        origins.update(
+            {user: origins.get(user, user) for user in users} | dict.fromkeys(made, origin)
+        )
         self.applied.fired.setdefault(origin, []).append(
             f"{rule.name}/{attempt.variant}: {attempt.note}"
         )
-        self.applied.made.extend(made + users)
         return made + users
 
     def refuse(self, rule: Rule, op: Op, reason: str | Declined, is_minor: bool = False) -> None:

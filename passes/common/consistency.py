@@ -20,18 +20,21 @@ class ConsistentPass(SelectivePass):
     merges_duplicates = True
 
     def run(self, rw: Rewriter) -> None:
-        made = self.apply_rules(rw, lambda: self._prepare(rw)).made
+        veto = _Veto()
+        made = self.apply_rules(rw, lambda: self._prepare(veto, rw)).made
         if made and rw.target.platform == "cpu":
-            Neighbourhood(made, rw).pin()
+            repeated = [op for op, origin in made.items() if origin in veto.twins and op.is_alive]
+            Neighbourhood(made, rw).pin(repeated)
 
-    def _prepare(self, rw: Rewriter) -> "_Veto":
+    def _prepare(self, veto: "_Veto", rw: Rewriter) -> "_Veto":
         """Isolates the twins that rules come near, and holds the rest as they are."""
         groups = twins.groups(rw)
         verdicts = list(zip(groups, self._rehearse(rw), strict=True)) if groups else []
         for group in (group for group, is_rewritten in verdicts if is_rewritten):
             group.isolate(rw)
         held = [op for group, is_rewritten in verdicts if not is_rewritten for op in group.ops]
-        return _Veto(groups, _fused_with(held))
+        veto.twins, veto.held = _ops(groups), _fused_with(held)
+        return veto
 
     def _rehearse(self, rw: Rewriter) -> list[bool]:
         """For each group, whether rules come near it once it is isolated, and treat it alike."""
@@ -39,7 +42,7 @@ class ConsistentPass(SelectivePass):
             groups = twins.groups(trial)
             results = [[value for op in group.ops for value in op.results] for group in groups]
             sides = [group.isolate(trial) for group in groups]
-            applied = self.apply_rules(trial, lambda: _Veto(groups, set()))
+            applied = self.apply_rules(trial, lambda: _Veto(_ops(groups)))
             near = Neighbourhood(applied.made, trial).values
             return [
                 any(value in near or not value.is_alive for value in (*own, *around))
@@ -50,12 +53,17 @@ class ConsistentPass(SelectivePass):
             ]
 
 
+def _ops(groups: Sequence[twins.Group]) -> set[Op]:
+    return {op for group in groups for op in group.ops}
+
+
+@dataclasses.dataclass
 class _Veto:
-    def __init__(self, groups: Sequence[twins.Group], held: set[Op]) -> None:
-        self._twins, self._held = {op for group in groups for op in group.ops}, held
+    twins: set[Op] = dataclasses.field(default_factory=set)
+    held: set[Op] = dataclasses.field(default_factory=set)
 
     def __call__(self, op: Op, built: Sequence[Op]) -> str | None:
-        if op in self._held or (op in self._twins and any(map(_is_ordered_by_llvm, built))):
+        if op in self.held or (op in self.twins and any(map(_is_ordered_by_llvm, built))):
             return "the program computes it elsewhere too, and the copies would then round apart"
         return None
 

@@ -78,12 +78,14 @@ class Neighbourhood:
             elif user.name in fusion.FUSIBLE:
                 yield user.results[0]
 
-    def pin(self) -> None:
+    def pin(self, repeated: Iterable[Op] = ()) -> None:
+        """`repeated` are ops of which the module itself has copies."""
         shared = self._shared()
         loose = {value: None for value in shared if _must_be_stored(value)}
         copied = _closure((v for v in shared if v not in loose), _copied_with)
         # A narrow float among the operands is as loose as one that is shared itself.
         loose |= {value: None for value in copied if _must_be_stored(value)}
+        copied |= {op.result: None for op in repeated if op.name in fusion.PRODUCTS}
         opened = [v for v in copied if v not in loose and self._is_open(v)]
         for value in loose:
             self._rw.redirect(value, functools.partial(store, rw=self._rw))

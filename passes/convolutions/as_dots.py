@@ -31,17 +31,18 @@ def _is_pointwise(op: Op) -> bool:
 def pointwise_as_dot(op: Op, rw: Rewriter) -> Value:
     """conv(x, k), with one tap or one result along each axis -> x @ k"""
     found = convolution.match(op, rw)
-    rw.weigh(_objection_to_pointwise, found, rw.is_nested(op))
+    rw.weigh(_objection_to_pointwise, found, op, rw)
     y = emitting.emit(op, rw, _pointwise, found)
     # XLA makes a bare product of a dot with one term, and that may be -0.
     return y if rw.allows("rounding") or y.dtype.kind in "iu" else rw.emit(hints.from_plus_zero, y)
 
 
-def _objection_to_pointwise(found: Convolution, is_nested: bool) -> str | None:
+def _objection_to_pointwise(found: Convolution, op: Op, rw: Rewriter) -> str | None:
     is_gradient = found.taps > 1
     is_strided = any(axis.stride > 1 for axis in found.axes)
     is_wide = len(found.axes) == 2 and found.groups == 1 and found.fan_in >= _MIN_FAN_IN
-    if not (is_gradient or is_strided or is_wide or (is_nested and not found.has_fast_layout)):
+    is_plain = not (is_gradient or is_strided or is_wide)
+    if is_plain and (found.has_fast_layout or not convolution.has_nested_twin(op, rw)):
         return "XLA's own convolution is about as fast"
     if any(axis.spread > 1 and axis.taps == 1 for axis in found.axes):
         return "its input would have to be stored with zeros between, which ran at 0.7x"

@@ -166,6 +166,14 @@ def match(op: Op, rw: Rewriter) -> Convolution:
     return found
 
 
+def has_nested_twin(op: Op, rw: Rewriter) -> bool:
+    """Whether it, or one of the same types, is in a loop or a branch. Twins are rewritten alike or
+    not at all, and the one inside has much to gain."""
+    types = [value.type for value in op.operands]
+    alike = (other for other in rw.ops(CONVOLUTION) if [v.type for v in other.operands] == types)
+    return rw.is_nested(op) or any(map(rw.is_nested, alike))
+
+
 def too_small(convolution: Convolution) -> str | None:
     return f"it pays only from {MIN_WORK} multiply-adds" if convolution.work < MIN_WORK else None
 

@@ -22,7 +22,7 @@ def channels_last(op: Op, rw: Rewriter) -> Value:
     with rw.screening():
         if found.has_fast_layout:
             rw.decline("it has the fast layout already")
-        if not rw.may_be_nested(op):
+        if not (rw.may_be_nested(op) or convolution.has_nested_twin(op, rw)):
             rw.decline("XLA gives it the fast layout itself, since it is in no loop or branch")
     rw.weigh(_objection, found)
     rw.require_unsharded(op)

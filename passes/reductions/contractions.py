@@ -102,7 +102,7 @@ def unroll_contraction(op: Op, rw: Rewriter) -> Value:
         adder=adder,
         axes=tuple(axes),
         is_stored=is_stored,
-        salt=rw.firings % 16 * adder.rounds,
+        salt=rw.firings % 16 if adder.rounds else None,
         shape=op.result.shape,
     )
 
@@ -112,7 +112,7 @@ def _unrolled(
     adder: Combiner,
     axes: tuple[tuple[int, ...], ...],
     is_stored: bool,
-    salt: int,
+    salt: int | None,
     shape: tuple[int, ...],
 ) -> jax.Array:
     long, half = long_axes(shape), len(factors) // 2
@@ -123,7 +123,7 @@ def _unrolled(
 
     pairs = zip(factors[:half], factors[half:], strict=True)
     terms = [spread(a, axes[0]) * spread(b, axes[1]) for a, b in pairs]
-    if adder.rounds:
+    if salt is not None:
         terms = [hints.rounded(term, salt) for term in terms]
     return unrolling.total(terms, adder, is_stored).reshape(shape)
 

@@ -89,7 +89,8 @@ def _objection(reduction: Reduction, graph: ProducerGraph, target: Target) -> st
     full = [value for value in graph.inputs if value.size == reduction.operand.size]
     count = sum(op in graph.ops for op in shared)
     is_cached = reduction.operand.size * reduction.operand.dtype.itemsize < _MAX_CACHED_BYTES
-    if full and is_cached and (count > _MAX_OPS_AFTER_STORED or (count and len(full) > 1)):
+    is_from_two = count and len(full) > 1 and reduction.combiner.is_float
+    if full and is_cached and (count > _MAX_OPS_AFTER_STORED or is_from_two):
         return _CACHED
     if count:
         if len(full) > _MAX_FULL_INPUTS:

@@ -1,7 +1,7 @@
 """Elementwise ops in the place of a reduction or a product over a few terms.
 
-Each product is rounded, so the bits of the result follow from those of its inputs alone. That holds
-wherever XLA copies it to, in a tile of any shape, and in either half of a gradient.
+Each product is rounded, so that the bits of the result follow from those of its inputs alone. That
+costs up to a fifth of the speed, but a twin may be out of sight, in the other half of a gradient.
 """
 
 from collections.abc import Sequence

@@ -149,7 +149,11 @@ def test_any_function_can_be_audited():
 
 @pytest.mark.parametrize("target", ARCHITECTURES)
 def test_each_architecture(target):
-    assert audit(six(), XS[:2], target=target).streams == (1, 2)
+    try:
+        assert audit(six(), XS[:2], target=target).streams == (1, 2)
+    except hlopass.Error as error:
+        if jax.__version_info__ >= (0, 12) or not str(error).endswith("cannot compile for sm_107"):
+            raise
 
 
 @pytest.mark.parametrize(

@@ -224,3 +224,15 @@ def test_what_would_be_wrong_is_declined():
     sharding = NamedSharding(mesh(), PartitionSpec("i"))
     x = jax.ShapeDtypeStruct((4, 9, 9, 4), np.float32, sharding=sharding)
     assert "sharded" in reasons("shift-and-add", depthwise, x, args[1], force=True)
+
+
+def test_a_convolution_in_a_loop_is_laid_out_though_it_has_a_twin_outside():
+    def f(x, kernel):
+        def step(_, x):
+            return lax.conv(x, kernel, (1,), "SAME")
+
+        return lax.fori_loop(0, 2, step, step(0, x))
+
+    args = whole(2, 16, 32, below=2), whole(16, 16, 3, below=2)
+    assert [remark.rule for remark in hlopass.explain(f, *args).fired] == ["channels-last"] * 2
+    np.testing.assert_array_equal(hlopass.jit(f)(*args), f(*args))

@@ -147,7 +147,7 @@ def test_a_small_sum_after_a_large_product_is_not_folded_for_its_buffer():
 def test_the_cost_model_knows_the_cores():
     assert fired(jnp.cumsum, spec(MANY), target="cpu{cores=2}") == {"scan-in-order"}
     report = hlopass.explain(jnp.cumsum, spec(MANY), target="cpu{cores=64}")
-    assert not report.fired and "over 64 cores" in str(report)
+    assert not report.fired and "over 64 threads" in str(report)
 
 
 def test_the_cost_model_knows_the_version():
