@@ -1,8 +1,9 @@
 """Value numbering across regions and functions: which ops may compute the same thing.
 
 Merging duplicates cannot reach a copy in a branch, a loop or a callee, or behind the barrier of a
-checkpoint. What a loop carries or saves, and what a function is passed, cannot be followed, so any
-two such values of one type count as equal. That pairs a backward scan with its forward one.
+checkpoint. What a loop carries or saves, and what a function or a branch takes or gives, is not
+followed, so any two such values of one type count as equal. That pairs a backward scan with its
+forward one.
 """
 
 import collections
@@ -58,7 +59,7 @@ class _Numbering:
 
     def _hands_on(self, op: Op) -> Iterable[Value]:
         """What may come up again elsewhere as a value that cannot be followed."""
-        if op.name == "func.call":
+        if op.name == "func.call" or _ends_a_branch_or_callee(op):
             yield from op.operands
         elif op.name == "stablehlo.dynamic_update_slice":
             owner = op.operands[1].owner  # a scan gives what it saves a first axis of 1
@@ -91,7 +92,9 @@ class _Numbering:
         flags = is_guess, all(number.is_constant for number in read)
         for index, value in enumerate(op.results):
             number = _Number(self._index((likely, index)), self._index((sure, index)), *flags)
-            is_lost = value in self._handed_on and not number.is_constant
+            is_lost = op.name == "func.call" or (
+                value in self._handed_on and value.constant is None
+            )
             self._numbers[value] = self._guess(value, (sure, index)) if is_lost else number
         return _Number(likely, sure, *flags)
 
@@ -108,7 +111,7 @@ class _Numbering:
 
     def _of(self, value: Value) -> _Number:
         if value not in self._numbers:  # an argument, or what a branch gives
-            is_lost = value in self._handed_on or (value.owner is None and _is_passed_in(value))
+            is_lost = value in self._handed_on or value.owner is not None or _is_passed_in(value)
             own = self._index(value)
             self._numbers[value] = self._guess(value) if is_lost else _Number(own, own)
         return self._numbers[value]
@@ -125,6 +128,14 @@ def slots(loop: Op) -> Iterable[tuple[Value, Value, Value]]:
     """What a loop starts with, and what its body takes and gives in that place."""
     taken = loop.arguments[len(loop.operands) :]
     return zip(loop.operands, taken, loop.blocks[1][-1].operands, strict=True)
+
+
+def _ends_a_branch_or_callee(op: Op) -> bool:
+    holder = op.parent
+    if holder is None or op.name not in ("stablehlo.return", "func.return"):
+        return False
+    is_callee = holder.name == "func.func" and not raw.is_public(holder._unwrap())
+    return is_callee or holder.name in ("stablehlo.case", "stablehlo.if")
 
 
 def _is_passed_in(argument: Value) -> bool:

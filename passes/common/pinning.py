@@ -130,8 +130,8 @@ class Neighbourhood:
         return any(self._may_add(user) for v in passed for user in v.users)
 
     def _is_in_a_callee(self, op: Op) -> bool:
-        is_in_main = op.parent is not None and op.parent.attr("sym_name") == "main"
-        return is_in_main and self._rw.may_be_nested(op)
+        main = op.parent
+        return main is not None and main.attr("sym_name") == "main" and self._rw.may_be_nested(main)
 
     def _may_add(self, op: Op) -> bool:
         if op.name in fusion.SUMS:

@@ -15,7 +15,7 @@ from .fitting import Fitter
 
 # The largest array of a tile on CPU. The first is the usual one, and `tune` tries them all.
 _CPU_TILE_SIZES = ("16MiB", "1MiB", "4MiB", "64MiB")
-_MAX_TRIALS = 8
+_MAX_TRIALS, _MAX_REHEARSALS = 8, 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,11 +63,17 @@ class FitMemory(Pass):
         rw.remark("fired", f"takes about {sizes.spell(peak.size)}, down from {sizes.spell(before)}")
 
     def _fitted(self, limit: int, rw: Rewriter) -> Fitter:
+        """Plans do not count the stores that keep twins equal, so trials leave room for those."""
         widths: Widths = {}
-        if twins.groups(rw):
+        budget = limit
+        for _ in range(_MAX_REHEARSALS if twins.groups(rw) else 0):
             with rw.scratch() as trial:
-                widths = self._fitted_with(widths, limit, trial).copies.widths
-        return self._fitted_with(widths, limit, rw)
+                widths = self._fitted_with({}, budget, trial).copies.widths
+                peak = _peak(trial).size
+            if not limit < peak <= 2 * limit:
+                break
+            budget = budget * limit // peak * 15 // 16
+        return self._fitted_with(widths, budget, rw)
 
     def _fitted_with(self, widths: Widths, limit: int, rw: Rewriter) -> Fitter:
         size = self.tile_size or (_CPU_TILE_SIZES[0] if rw.target.platform == "cpu" else None)

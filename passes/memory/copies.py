@@ -1,7 +1,7 @@
 """An expression that the program spells out in several blocks, each of which is tiled by itself."""
 
 import functools
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 
 from hlopass import Op, Rewriter, Value
 
@@ -24,8 +24,9 @@ class Copies:
         self._groups: list[twins.Group] = []
         self._add(twins.groups(rw))
 
-    def look_again(self) -> None:
-        """After ops have been copied or inlined."""
+    def look_again(self, originals: Mapping[Op, Op]) -> None:
+        """After calls have been inlined, or these ops copied."""
+        self.pins |= {new: self.pins[old] for new, old in originals.items() if old in self.pins}
         self._add(twins.groups(self._rw, is_merged=False))
 
     def _add(self, found: list[twins.Group]) -> None:

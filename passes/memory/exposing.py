@@ -47,10 +47,10 @@ def _uncomposed(op: Op, rw: Rewriter) -> Op:
     return plain
 
 
-def recompute_in_regions(block: Block, budget: int, rw: Rewriter) -> bool:
+def recompute_in_regions(block: Block, budget: int, rw: Rewriter) -> dict[Op, Op]:
     """Has each loop and branch compute the large values that it reads from outside, such as the
-    kernel of Sinkhorn's iteration. Returns whether there were any."""
-    places, changed = {op: place for place, op in enumerate(block)}, False
+    kernel of Sinkhorn's iteration. Returns the original of each new op."""
+    places, originals = {op: place for place, op in enumerate(block)}, dict[Op, Op]()
 
     def is_recomputed(value: Value) -> bool:
         op = value.owner
@@ -69,9 +69,8 @@ def recompute_in_regions(block: Block, budget: int, rw: Rewriter) -> bool:
         if cone and not _may_meet_own_pick(cone, op, budget):
             holder = rw.capture_invariants(op) if op.name == "stablehlo.while" else op
             for inner in holder.blocks:
-                _copy_into(inner, cone_of(inner), rw)
-            changed = True
-    return changed
+                originals |= _copy_into(inner, cone_of(inner), rw)
+    return originals
 
 
 def _may_meet_own_pick(cone: list[Op], holder: Op, budget: int) -> bool:
@@ -83,10 +82,13 @@ def _may_meet_own_pick(cone: list[Op], holder: Op, budget: int) -> bool:
     )
 
 
-def _copy_into(block: Block, ops: list[Op], rw: Rewriter) -> None:
+def _copy_into(block: Block, ops: list[Op], rw: Rewriter) -> dict[Op, Op]:
     copies: dict[Value, Value] = {}
+    originals = {}
     with rw.at(block[0]):
         for op in ops:
             operands = [copies.get(value, value) for value in op.operands]
-            copies |= zip(op.results, rw.copy(op, operands, op.results).results, strict=True)
+            originals[copy := rw.copy(op, operands, op.results)] = op
+            copies |= zip(op.results, copy.results, strict=True)
         rw.substitute(block, copies)
+    return originals

@@ -46,10 +46,12 @@ class Fitter:
         if Estimator(self.rw).peak(_block_of(end)).size <= budget:
             return
         if exposing.open_calls(_block_of(end), budget, self.rw):
-            self.copies.look_again()
+            self.copies.look_again({})
         best = self._best_plan(_block_of(end), budget)
-        if best.peak > budget and exposing.recompute_in_regions(_block_of(end), budget, self.rw):
-            self.copies.look_again()
+        if best.peak > budget and (
+            originals := exposing.recompute_in_regions(_block_of(end), budget, self.rw)
+        ):
+            self.copies.look_again(originals)
             best = self._best_plan(_block_of(end), budget)
         if best.order:
             self._apply(best, end, budget)

@@ -109,6 +109,7 @@ class Planner:
         self._known = _Known()
         self.virtual: set[Op] = set()
         self.fragile: set[Op] = set()
+        self._sinks: set[Op] = set()
         self.cut_both_ways: set[Op] = set()  # by some plan, though they are fragile
         self._cuts: dict[Op, int | None] = {}  # the one axis along which each fragile op is cut
 
@@ -137,7 +138,7 @@ class Planner:
 
     def _ordered(self, threshold: int, budget: int) -> list[Op | Sweep]:
         heavy: set[Op] = set()  # the virtual ops that XLA would not simply fuse away
-        sinks: set[Op] = set()
+        sinks = self._sinks = set[Op]()
         for op in self._block:
             is_hungry = sum(estimate.scratch(op)) >= threshold and self._factors(op)
             is_stored = op in self.virtual and any(map(self._known.is_stored, op.results))
@@ -260,6 +261,7 @@ class Planner:
             is_light
             and op in self._reads
             and op not in self.fragile
+            and op not in self._sinks  # which an earlier sweep replaces
             and len(op.results) == len(op.results[0].users) == 1
             and self.virtual.isdisjoint(self._reads[op])
             and len(factor.lengths(op)) == 1

@@ -139,6 +139,7 @@ def test_a_distance_equals_its_minimum_wherever_it_is_written_again(context, mod
         ("log-softmax", "plain", "segment max", "root", "branch", (96, 130), "tiled"),
         ("masked sums", "divided", "itself", "root", "callee", (300, 257), "tiled"),
         ("thin product", "biased", "window", "root", "callee", (96, 130), "tiled"),
+        ("gaussians", "scaled", "itself", "no zero", "loop", (700, 901), "tiled"),
     ],
     ids=[
         "a folded sum in two loops",
@@ -147,6 +148,7 @@ def test_a_distance_equals_its_minimum_wherever_it_is_written_again(context, mod
         "a loop that XLA compiles whole",
         "a sum that could be split",
         "copies that are inlined",
+        "a copy that moves into its twin's loop",
     ],
 )
 def test_copies_agree_despite(fields):
@@ -202,3 +204,39 @@ def test_selections_that_share_an_entry_keep_their_product():
 
     for second, rules in [(np.s_[:, :1], set()), (np.s_[5:6], {"select-before-product"})]:
         assert fired(lambda a, s=second: f(a, np.s_[:1], s), spec(300, 300)) == rules
+
+
+POINTS, CENTRES = normal(600, 16), normal(500, 16, seed=1)
+
+
+def misses(points, centres, least):
+    return (~(distances(points, centres) == least).any(1)).sum()
+
+
+def least_to(points, centres):
+    return distances(points, centres).min(1, keepdims=True)
+
+
+def constant_into_a_loop(points, _):
+    least = least_to(points, CENTRES)
+    return lax.scan(lambda c, _: (c * 0.9, misses(points, c, least)), CENTRES, length=2)[1][0]
+
+
+def out_of_a_branch(points, centres):
+    def both(centres):
+        return centres, least_to(points, centres)
+
+    return misses(points, *lax.cond(points[0, 0] < 99, lambda c: both(c * 2), both, centres))
+
+
+@pytest.mark.parametrize("limit", [None, "1MiB"])
+@pytest.mark.parametrize("function", [constant_into_a_loop, out_of_a_branch])
+def test_copies_are_found_whatever_way_their_inputs_took(function, limit):
+    assert hlopass.jit(function, memory_limit=limit)(POINTS, CENTRES) == 0
+
+
+def test_a_sink_of_one_sweep_is_not_computed_again_in_the_next():
+    attend = jax.checkpoint(lambda q, k: jax.nn.softmax(q @ k.T / 3) @ k)
+    gradient = jax.grad(lambda a, b: attend(attend(a, b), b).sum())
+    with pytest.raises(hlopass.Error, match="smallest limit that would do"):
+        hlopass.jit(gradient, memory_limit=100_000).lower(spec(1024, 4), spec(1024, 4))
