@@ -15,6 +15,8 @@ from .einsums import DOT
 _MIN_FLOPS = 1 << 18
 # A matrix times a vector ran at 0.2x, and a batch of 8 x 8 matrices at 0.45x.
 _MIN_SIDE = 16
+# XLA vectorizes `a @ b.T`, which with 16 to 33 columns ran at 0.4-0.6x.
+_MIN_SIDE_BY_ROWS = 128
 # With 2 to 5 terms the wider result is all the work, at 0.04-0.4x.
 _MIN_TERMS = 32
 
@@ -48,7 +50,11 @@ def _objection(op: Op, platform: str | None) -> str | None:
         return f"it pays only from {_MIN_FLOPS} operations"
     if terms < _MIN_TERMS:
         return f"it pays only from {_MIN_TERMS} terms"
-    if min(value.size // (batch * terms) for value in op.operands) < _MIN_SIDE:
+    right = op.operands[1]
+    is_transposed = right.owner is not None and right.owner.name == "stablehlo.transpose"
+    is_by_rows = is_transposed != (right.ndim - 1 in numbers.rhs_contracting_dimensions)
+    least = _MIN_SIDE_BY_ROWS if is_by_rows else _MIN_SIDE
+    if min(value.size // (batch * terms) for value in op.operands) < least:
         return "XLA's own loop is faster for a vector or a thin matrix"
     return None
 

@@ -21,7 +21,7 @@ from .einsums import DOT, Labelled, Labels
 from .groups import IN_LIBRARY, IN_LOOP, MULTIPLY, REDUCE, Group
 
 _MIN_GAIN = 2
-_MIN_SAVING = 1 << 14  # about as many nanoseconds
+_MIN_SAVING = 1 << 16  # about as many nanoseconds; saving a third of that ran at 0.7x
 
 Path = tuple[tuple[int, ...], ...]
 

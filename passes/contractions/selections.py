@@ -22,7 +22,7 @@ _SELECTIONS = ("stablehlo.slice", "stablehlo.dynamic_slice", "stablehlo.gather")
 # What may be used of a product: of rows or columns, and of single entries, which cost a load for
 # each term where the matrix library shares its loads: 1/1000 ran at 5x, and 1/64 at 0.3-0.9x.
 _MAX_SHARE, _MAX_SHARE_OF_ENTRIES = 1 / 2, 1 / 256
-_MIN_FLOPS = 1 << 16
+_MIN_FLOPS, _MIN_HALF_FLOPS = 1 << 16, 1 << 22  # float16 ran at 0.7x at a million
 # One of two columns ran at 0.1-0.5x.
 _MIN_SIDE = 16
 # The same for the entries of a stored array that a mask lets into a sum.
@@ -79,8 +79,9 @@ def _picked(value: Value, ops: list[Op], picks: Picks, root: Op, rw: Rewriter) -
 
 
 def _objection(ops: list[Op], share: float, picks: Picks, value: Value) -> str | None:
-    if sum(costs.flops(op) for op in ops if op.name == DOT) < _MIN_FLOPS:
-        return f"it pays only for a product of {_MIN_FLOPS} operations or more"
+    least = _MIN_HALF_FLOPS if value.dtype == np.float16 else _MIN_FLOPS
+    if sum(costs.flops(op) for op in ops if op.name == DOT) < least:
+        return f"it pays only for a product of {least} operations or more"
     is_thin = all(_thinnest_side(op) < _MIN_SIDE for op in ops if op.name == DOT)
     if is_thin and math.prod(value.shape[axis] for axis in picks) < _MIN_SIDE:
         return "its time goes into reading its larger operand, which a part needs whole"

@@ -13,8 +13,8 @@ from . import convolution, emitting
 from .convolution import CONVOLUTION, Axis, Convolution, padded, windows
 from .shifts import Hint
 
-# Dense 1 x 1 kernels on this many channels ran at 1.0-1.8x. With fewer, with groups or in one
-# dimension, they ran at 0.4-3x.
+# Dense 1 x 1 kernels on this many channels ran at 1.0-1.8x. With fewer, with groups, in one
+# dimension or with channels first, they ran at 0.4-3x.
 _MIN_FAN_IN = 32
 # With fewer channels going in, patches of many coming out ran at 0.25-0.8x.
 _MIN_CHANNELS = 8
@@ -38,10 +38,10 @@ def pointwise_as_dot(op: Op, rw: Rewriter) -> Value:
 
 
 def _objection_to_pointwise(found: Convolution, op: Op, rw: Rewriter) -> str | None:
-    is_gradient = found.taps > 1
+    is_gradient = found.taps > 1 and (len(found.axes) > 1 or found.groups > 1)
     is_strided = any(axis.stride > 1 for axis in found.axes)
     is_wide = len(found.axes) == 2 and found.groups == 1 and found.fan_in >= _MIN_FAN_IN
-    is_plain = not (is_gradient or is_strided or is_wide)
+    is_plain = not (is_gradient or (found.has_fast_layout and (is_strided or is_wide)))
     if is_plain and (found.has_fast_layout or not convolution.has_nested_twin(op, rw)):
         return "XLA's own convolution is about as fast"
     if any(axis.spread > 1 and axis.taps == 1 for axis in found.axes):
@@ -92,6 +92,8 @@ def _objection_to_patches(found: Convolution) -> str | None:
     size = rows * found.positions * found.features * found.wide.itemsize
     if found.positions > _MAX_PATCHES or size > _MAX_PATCH_BYTES:
         return f"its {found.positions} patches would take {size >> 20} MiB"
+    if found.dtype.itemsize > 4:
+        return "in float64, copying patches can cost more than it saves"
     if found.batch < _MIN_CHANNELS and found.features > 2 * found.batch:
         return f"copying patches costs more than multiplying them by {found.batch} channels"
     return convolution.too_small(found)

@@ -11,8 +11,8 @@ from hlopass import Op, Rewriter, Value, rule
 from . import convolution, emitting
 from .convolution import CONVOLUTION, Convolution
 
-# Sums of 4 terms, and 2 or 3 features, ran at 0.3-0.5x.
-_MIN_FEATURES, _MIN_TERMS = 4, 9
+# With up to 6 features, or 210 weights for each result in space, it ran at 0.3-0.9x.
+_MIN_FEATURES, _MIN_WEIGHTS = 8, 256
 
 
 @rule(CONVOLUTION, numerics="exact")
@@ -36,7 +36,8 @@ def _objection(found: Convolution) -> str | None:
         or found.dtype.itemsize > 4
     ):
         return f"XLA has no library for {len(found.axes)} axes of {found.dtype}, in any layout"
-    if found.features < _MIN_FEATURES * found.groups or found.taps * found.fan_in < _MIN_TERMS:
+    features = found.features // found.groups
+    if features < _MIN_FEATURES or found.taps * found.fan_in * features < _MIN_WEIGHTS:
         return "it is too thin for the library to repay the transposes"
     return convolution.too_small(found)
 

@@ -30,8 +30,8 @@ _MAX_NARROW_TAPS = 256
 _FEW_CHANNELS = 16
 # One channel into 8 ran at 5x, and into 32 at 0.5x. The same goes for few channels into one.
 _MAX_FAN = 8
-# With a stride of 16 x 16 or of 160, the loop ran at 0.01-0.5x.
-_MAX_LOOPED_STRIDE = 4
+# With a stride of 16 x 16 or of 160, the loop ran at 0.01-0.5x; unrolled, with 16, at 0.7x.
+_MAX_LOOPED_STRIDE, _MAX_STRIDE = 4, 8
 # The weights are repeated along a merged row. With 56 million of them it ran at 0.25x.
 _MAX_MERGED_WEIGHTS = 1 << 20
 # More sums than this go through a loop, which copies each slice: 4-5x in 2-D, and 0.4x in 1-D.
@@ -67,7 +67,9 @@ def _objection_to_adding(found: Convolution, target: Target) -> str | None:
     stride = math.prod(axis.stride for axis in found.axes)
     is_looped = found.taps * found.fan_in > _MAX_UNROLLED
     if stride > 1 and (
-        fan > 1 or (is_looped and (found.groups == 1 or stride > _MAX_LOOPED_STRIDE))
+        fan > 1
+        or stride > _MAX_STRIDE
+        or (is_looped and (found.groups == 1 or stride > _MAX_LOOPED_STRIDE))
     ):
         return f"shifted slices would read {stride} times as much as its strides do"
     if found.groups == 1 and found.taps > found.positions:
@@ -190,6 +192,8 @@ def shift_and_sum(op: Op, rw: Rewriter) -> Value:
 def _objection_to_summing(found: Convolution) -> str | None:
     if found.positions > _MAX_SUMS and len(found.axes) == 1 == found.groups:
         return f"{found.positions} sums along one axis suit the matrix library"
+    if found.groups <= 2 and any(axis.stride > 1 or axis.dilation > 1 for axis in found.axes):
+        return "with so few channels, strided slices ran at 0.3-0.9x"
     if found.features > found.groups == 1:
         return f"one channel into {found.features} suits the matrix library"
     return convolution.too_small(found)

@@ -189,7 +189,8 @@ def _objection(site: blocks.Site, graph: ProducerGraph) -> str | None:
     if graph.roots[0].size < (size := _MIN_AWKWARD_SIZE if is_awkward else _MIN_SIZE):
         return f"staging pays only from {size} elements"
     is_cheap_row = site.stride == 1 and graph.roots[0].dtype not in FLOATS
-    least = _MIN_INTEGER_ROW if is_cheap_row else xla_cpu.MIN_FOLD_AXIS
+    is_short = 1 < site.stride < xla_cpu.MAX_SHORT_AXIS  # 116 rows of 2 ran at 0.7x
+    least = _MIN_INTEGER_ROW if is_cheap_row or is_short else xla_cpu.MIN_FOLD_AXIS
     if site.length < least:
         return f"staging pays only on an axis of {least} or more"
     return None

@@ -8,10 +8,12 @@ from hlopass.ir.slicing import View
 
 from ..common import fusion
 from . import fusing, xla_cpu
+from .blocks import is_costly
 from .reduction import Reduction, is_of_one_array, is_spread, match
 
 # Joined, the two ran 1.5 to 30 times slower from here up.
 _MIN_SIZE = 1 << 19
+_MAX_CHEAP_ROW = 160  # rows of 100 to 140 products ran at 0.9x
 
 
 def _has_many_results(op: Op) -> bool:
@@ -43,7 +45,8 @@ def _objection(reduction: Reduction, following: list[Op], target: Target) -> str
         return "YNNPACK joins reductions to their cost only from JAX 0.11"
     if long_axes(reduction.operand.shape)[-1] not in reduction.axes:
         return "joining costs nothing when columns are reduced"
-    if reduction.operand.size < _MIN_SIZE or reduction.length <= xla_cpu.MAX_FUSED_AXIS:
+    least = xla_cpu.MAX_FUSED_AXIS if is_costly(reduction.producers()) else _MAX_CHEAP_ROW
+    if reduction.operand.size < _MIN_SIZE or reduction.length <= least:
         return f"parting them pays only from {_MIN_SIZE} terms, in long rows"
     size = reduction.op.result.size
     if all(op.results[0].size == size and is_spread(op.results[0]) for op in following):

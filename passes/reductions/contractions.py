@@ -149,8 +149,9 @@ def _objection_to_unrolling(op: Op, sides: list[_Side], target: Target) -> str |
     is_paying = sides[0].terms == _MAX_TERMS or target.jax_version < (0, 11)
     if min(lengths) > 1 and batch > 1 and (op.result.size > _MAX_ENTRIES * batch or not is_paying):
         return "the matrix library is as fast on a batch of such matrices"
-    if not is_matrix and batch == 1 and sides[0].terms == _MAX_TERMS:
-        return "XLA's own loop over rows of four is as fast"
+    is_slight = sides[0].terms == _MAX_TERMS or op.result.size < _MIN_UNBATCHED_SIZE
+    if not is_matrix and batch == 1 and is_slight:
+        return "XLA's own loop for a matrix and a vector is as fast"
     return None
 
 

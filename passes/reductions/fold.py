@@ -19,10 +19,10 @@ from .combiners import HALF, Combiner, with_float64
 from .reduction import Reduction, is_of_one_array, is_spread, match
 
 # XLA stores a padded or joined input in either case, so the fold saves little until that is large.
-_MIN_JOINED_SIZE = 1 << 20
+_MIN_JOINED_SIZE = 1 << 21
 # Rows of floats ran at 0.8-0.9x at 200,000 elements.
 _MIN_FLOAT_ROWS_SIZE = 1 << 19
-# 16-bit floats ran at 0.7x at 440,000 elements, and at 0.4-0.5x through exp or tanh.
+# 16-bit floats ran at 0.7x at 440,000 elements, and 0.4-0.5x through exp, division or roll.
 _MIN_NARROW_SIZE = 1 << 20
 
 
@@ -152,7 +152,7 @@ def _too_small(size: int, least: int) -> str | None:
 def objection_to_narrow(graph: ProducerGraph) -> str | None:
     if not any(value.ndim and value.dtype in HALF for value in graph.inputs):
         return None
-    if blocks.is_costly(graph):
+    if xla_cpu.shifts(graph) or any(op.name in xla_cpu.EXPENSIVE for op in graph.ops):
         return "its time goes into arithmetic on 16-bit floats, which a loop makes no faster"
     return _too_small(graph.roots[0].size, _MIN_NARROW_SIZE)
 
@@ -172,7 +172,6 @@ def objection(reduction: Reduction, graph: ProducerGraph, target: Target) -> str
         return reason
     if (
         has_short_rows
-        and stride > 1
         and blocks.is_costly(graph)
         and not xla_cpu.stored_ops(reduction, graph, target)
     ):

@@ -43,7 +43,7 @@ def select_by_place(op: Op, rw: Rewriter) -> Value:
         rw.decline("it pads its operand")
     if math.prod(span.size for span in spans) > _MAX_TAPS:
         rw.decline(f"its windows have more than {_MAX_TAPS} elements")
-    rw.weigh(_objection, operand)
+    rw.weigh(_objection, operand, spans)
     if combiner.rounds and any(span.size > span.stride for span in spans):
         rw.require_numerics("rounding", "it reorders the sum where windows overlap")
     rw.note("finds each window's winner by shifting the array, and hands out gradients by place")
@@ -106,5 +106,8 @@ def _scattered(
     return lax.pad(result, combiner.start(result), rest)
 
 
-def _objection(operand: Value) -> str | None:
+def _objection(operand: Value, spans: tuple[Span, ...]) -> str | None:
+    wide = [span for span in spans if span.size > 1]
+    if len(wide) == 1 and wide[0].size > wide[0].stride:
+        return "windows that overlap along a single axis ran at 0.5-0.7x"
     return f"shifting pays only from {_MIN_SIZE} elements" if operand.size < _MIN_SIZE else None

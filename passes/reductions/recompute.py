@@ -92,6 +92,8 @@ def _objection(reduction: Reduction, graph: ProducerGraph, target: Target) -> st
     is_from_two = count and len(full) > 1 and reduction.combiner.is_float
     if full and is_cached and (count > _MAX_OPS_AFTER_STORED or is_from_two):
         return _CACHED
+    if count and 1 < reduction.length == reduction.operand.shape[-1] < xla_cpu.MIN_FOLD_AXIS:
+        return "on such short rows, computing its producer again ran at 0.4-0.9x"
     if count:
         if len(full) > _MAX_FULL_INPUTS:
             return "its shared producer has too many inputs to read them again"
@@ -106,7 +108,10 @@ def _objection(reduction: Reduction, graph: ProducerGraph, target: Target) -> st
         if copies.is_slow_apart(graph, target):
             return "before JAX 0.11, a copy is fast only if its first axis has a small divisor"
         is_columns = long_axes(reduction.operand.shape)[-1] not in reduction.axes
-        if is_cached and (count > _MAX_FREE_OPS or (is_columns and target.jax_version >= (0, 12))):
+        if is_cached and (
+            count > _MAX_FREE_OPS - reduction.is_full
+            or (is_columns and target.jax_version >= (0, 12))
+        ):
             return _CACHED
         return None
     if not count:

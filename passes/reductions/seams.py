@@ -8,12 +8,13 @@ from hlopass import Op, Rewriter, Value, rule
 from hlopass.ir.producers import ProducerGraph, long_axes
 from hlopass.ir.slicing import Cut, Slicer, View
 
-from . import fusing, xla_cpu
+from . import fold, fusing, xla_cpu
 from .combiners import Combiner, with_float64
 from .reduction import Reduction, is_of_one_array, match
 
 # Each edge is one more copy of the producer to compile.
 _MAX_EDGES, _MIN_SIZE = 6, 1 << 19
+_MIN_INTERIOR = 15 / 16  # with 7/8 or 29/32 it ran at 0.5x
 
 
 @rule("stablehlo.reduce", numerics="exact", only=is_of_one_array)
@@ -27,6 +28,7 @@ def split_at_seams(op: Op, rw: Rewriter) -> Value:
         if not interior:
             rw.decline("its producer reads nothing that is joined along a reduced axis")
     rw.weigh(_objection, reduction, interior)
+    rw.weigh(fold.objection_to_narrow, graph)
     fusing.require(reduction, graph, rw)
     reduction.require_numerics(rw)
 
@@ -85,7 +87,7 @@ def _objection(reduction: Reduction, interior: dict[int, range]) -> str | None:
     if reduction.combiner.is_selection or reduction.combiner.rounds != reduction.combiner.is_sum:
         return "splitting pays only where the interior can then be folded"
     edges = sum((r.start > 0) + (r.stop < shape[axis]) for axis, r in interior.items())
-    is_thin = all(len(r) * 4 >= shape[axis] * 3 for axis, r in interior.items())
+    is_thin = all(len(r) >= shape[axis] * _MIN_INTERIOR for axis, r in interior.items())
     if edges > _MAX_EDGES or not is_thin or reduction.length <= xla_cpu.MAX_FUSED_AXIS:
         return "its seams are not just thin edges"
     return None

@@ -15,15 +15,15 @@ from hlopass.ir.kinds import ELEMENTWISE
 
 from ..common import hints, threads
 from . import fusing, window, xla_cpu
-from .combiners import HALF, Combiner, with_float64
+from .combiners import Combiner, with_float64
 from .window import Span
 
 # The most shifted copies that one loop combines.
 _MAX_TAPS = 16
 # In tiles, 3 x 3 maxima ran at 0.8-1.3x with a stride of 2 and at 2x with none; sums at 0.9x.
 _MIN_TILED_OVERLAP, _MIN_TILED_SUM_OVERLAP = 4, 16
-# Windows of 2 x 2 ran at 0.4x, and of 3 at 1.2x.
-_MIN_TAPS, _MIN_WORK = 5, 1 << 15
+# Windows of 2 x 2 ran at 0.4x, and of 3 at 1.2x; 70,000 terms in all at 0.8x.
+_MIN_TAPS, _MIN_WORK = 5, 1 << 17
 _VECTOR_GAIN = 2  # for as many terms
 # Larger arrays go through the passes a tile at a time, so that what lies between stays in cache.
 _TILE_BYTES_PER_CORE, _MAX_TILE_BYTES = 512 << 10, xla_cpu.MAX_KEPT_BYTES // 4
@@ -187,9 +187,8 @@ def taps(x: jax.Array, spans: Sequence[Span]) -> Iterator[jax.Array]:
 
 def _objection(op: Op, combiner: Combiner, spans: Sequence[Span], is_tiled: bool) -> str | None:
     operand, result = op.operands[0], op.result
-    least = _MIN_WORK * (4 if operand.dtype in HALF else 1)
-    if result.size * math.prod(span.size for span in spans) < least:
-        return f"separating pays only from {least} terms in all"
+    if result.size * math.prod(span.size for span in spans) < _MIN_WORK:
+        return f"separating pays only from {_MIN_WORK} terms in all"
     is_computed = operand.owner is not None and operand.owner.name in ELEMENTWISE
     if _is_one_loop(spans) and is_computed and spans[-1].size == 1:
         return "XLA already vectorizes it along the last axis, in one loop with its producer"

@@ -96,8 +96,9 @@ def _objection(
         return "their reduced axis is too short to fold"
     alone = {op for member in family for op in member.producers().ops}
     if any(op.name in xla_cpu.EXPENSIVE for op in graph.ops.keys() - alone):
-        is_widest = first.combiner.dtype.itemsize > 4  # 0.5x, through tanh
-        return "XLA's own float64 functions are slower than YNNPACK's" if is_widest else None
+        # Into a few results, or in another width, the merged loop ran at 0.2-0.5x.
+        is_paying = site.stride >= blocks.BLOCK and first.combiner.dtype.itemsize == 4
+        return None if is_paying else "YNNPACK computes their shared producer faster than a loop"
     partial_bytes = (
         sum(m.operand.size * m.combiner.dtype.itemsize for m in family) // together.DEPTHS[0]
     )

@@ -5,6 +5,7 @@ from hlopass.ir.producers import long_axes
 from hlopass.ir.slicing import Slicer, View
 
 from . import fusing, xla_cpu
+from .combiners import HALF
 from .reduction import Reduction, is_of_one_array, match
 
 
@@ -30,4 +31,6 @@ def drop_unit_axes(op: Op, rw: Rewriter) -> Value:
 def _objection_to_dropping(reduction: Reduction) -> str | None:
     if not xla_cpu.goes_to_library(reduction) or reduction.operand.size < xla_cpu.MIN_THREADED_SIZE:
         return "an axis of size 1 slows only large reductions of floats"
+    if reduction.combiner.dtype in HALF:
+        return "on 16-bit floats it can be slower"
     return None
