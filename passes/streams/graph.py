@@ -7,6 +7,7 @@ from typing import Any
 
 from hlopass import Declined, Op, Rewriter, Value
 from hlopass.gpu import hardware
+from hlopass.ir import fences
 
 from . import costs, marks, obstacles
 from .costs import Cost
@@ -70,6 +71,8 @@ class Graphs:
 
     def _weigh(self, op: Op) -> tuple[Kind, Cost]:
         rw, is_kernel = self._rw, op.name in costs.KERNELS
+        if _is_fence(op):
+            return Kind.LIGHT, Cost()
         is_steered = any(key.startswith("_") for key in op.frontend_attributes)
         if op.name in (*CONTROL_FLOW, *_ORDERING) or is_steered or obstacles.is_loop_slice(op, rw):
             raise Pinned("")
@@ -108,6 +111,14 @@ class Graphs:
         if isinstance(found, Pinned):
             raise Pinned(str(found))
         return found
+
+
+def _is_fence(op: Op) -> bool:
+    """The barrier on an operand or result of a launch orders nothing, and goes where that does."""
+    if op.name != fences.BARRIER or len(op.results) != 1:
+        return False
+    beside = op.operands[0].owner, op.result.only_user
+    return any(x is not None and x.attr("call_target_name") == fences.LAUNCH for x in beside)
 
 
 MERGED = "XLA will merge it with another product of the same operand"
