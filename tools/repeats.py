@@ -108,13 +108,18 @@ def _picked_in_a_branch(value: Function, pick: Function, compare: Function, *arg
 
 
 def _loop(value: Function, pick: Function, compare: Function, *args: Array) -> Array:
-    """The first step sees the arguments as they were."""
+    """The first step sees the arguments as they were. Only those that it reads are carried: JAX
+    0.10 would keep a large one that nothing reads, which no memory limit then has room for."""
+    jaxpr = jax.make_jaxpr(value)(*args).jaxpr
+    read = {id(x) for equation in jaxpr.eqns for x in equation.invars}
+    carried = {i: args[i] for i, x in enumerate(jaxpr.invars) if id(x) in read}
 
     def step(state: Any) -> Any:
-        return state[0] + 1, compare(value(*state[2]), top), [x * 0.9 for x in state[2]]
+        now = (state[2].get(i, x) for i, x in enumerate(args))
+        return state[0] + 1, compare(value(*now), top), jax.tree.map(lambda x: x * 0.9, state[2])
 
     top = pick(value(*args))
-    return lax.while_loop(lambda s: s[0] < (args[0][0, 0] < 99), step, (0, np.int32(0), [*args]))[1]
+    return lax.while_loop(lambda s: s[0] < (args[0][0, 0] < 99), step, (0, np.int32(0), carried))[1]
 
 
 def _callee(value: Function, pick: Function, compare: Function, *args: Array) -> Array:

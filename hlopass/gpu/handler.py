@@ -27,10 +27,6 @@ INSTALL_HINT = 'install the `cutile` extra, as by `pip install ".[cutile]"` in h
 # and `cuda13` extras hold the same bound. No cuda-tile is known to ask the right one.
 _FIRST_STRICT_JAXLIB = (0, 12, 1)
 
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
-
 
 def load() -> ModuleType:
     """`cuda.tile`, with the handler registered. A process that runs launches calls this first."""
@@ -67,7 +63,7 @@ def mended() -> Any:
     try:
         if not trampoline.is_available():
             raise OSError(0, "there is one only for Linux on x86-64")
-        address = trampoline.around(_capsule_pointer(theirs, None))
+        address = trampoline.around(raw.capsule_pointer(theirs, None))
     except OSError as error:
         raise Error(
             f"running a cuTile kernel on jaxlib {jaxlib.__version__} would crash the process "

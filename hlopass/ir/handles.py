@@ -226,6 +226,13 @@ class Value:
         """The ops that read this value, each once."""
         return tuple(dict.fromkeys(self._users()))
 
+    @property
+    def only_user(self) -> Op | None:
+        """The one op that reads this value; None if there are more, or none."""
+        users = self._users()
+        first = next(users, None)
+        return first if all(user is first for user in users) else None
+
     def is_read_only_by(self, ops: Container[Op]) -> bool:
         return all(user in ops for user in self._users())
 

@@ -21,7 +21,7 @@ OP_CLASSES = {
     if isinstance(cls, type) and issubclass(cls, ir.OpView) and "OPERATION_NAME" in vars(cls)
 }
 
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 _OPERATION_CAPSULE = b"jaxlib.mlir.ir.Operation._CAPIPtr"
@@ -30,7 +30,7 @@ _OPERATION_CAPSULE = b"jaxlib.mlir.ir.Operation._CAPIPtr"
 def address(op: ir.Operation) -> int:
     """The key for an op in a set or dictionary. Its own hash will not do: that is of its contents,
     and changes with any operand, attribute or location."""
-    return _capsule_pointer(op._CAPIPtr, _OPERATION_CAPSULE)
+    return capsule_pointer(op._CAPIPtr, _OPERATION_CAPSULE)
 
 
 def walk(root: ir.Operation, names: Collection[str] | None = None) -> list[ir.Operation]:

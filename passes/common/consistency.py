@@ -6,7 +6,7 @@ look for such readers. The copies that a program spells out are rewritten alike 
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from hlopass import Op, Rewriter, SelectivePass
 
@@ -27,30 +27,39 @@ class ConsistentPass(SelectivePass):
             Neighbourhood(made, rw).pin(repeated)
 
     def _prepare(self, veto: "_Veto", rw: Rewriter) -> "_Veto":
-        """Isolates the twins that rules come near, and holds the rest as they are."""
+        """Isolates the twins that rules come near, and holds those that they would set apart."""
         groups = twins.groups(rw)
-        verdicts = list(zip(groups, self._rehearse(rw), strict=True)) if groups else []
-        for group in (group for group, is_rewritten in verdicts if is_rewritten):
-            group.isolate(rw)
-        held = [op for group, is_rewritten in verdicts if not is_rewritten for op in group.ops]
+        held: list[Op] = []
+        for group, (is_near, is_alike) in zip(
+            groups, self._rehearse(rw) if groups else (), strict=True
+        ):
+            if is_near:
+                group.isolate(rw)
+            held += () if is_near and is_alike else group.ops
         veto.twins, veto.held = _ops(groups), _fused_with(held)
         return veto
 
-    def _rehearse(self, rw: Rewriter) -> list[bool]:
-        """For each group, whether rules come near it once it is isolated, and treat it alike."""
+    def _rehearse(self, rw: Rewriter) -> list[tuple[bool, bool]]:
+        """For each group, once isolated: whether a rewrite that is to stay comes near it, and
+        whether rules treat its copies alike."""
         with rw.scratch() as trial:
             groups = twins.groups(trial)
             results = [[value for op in group.ops for value in op.results] for group in groups]
             sides = [group.isolate(trial) for group in groups]
             applied = self.apply_rules(trial, lambda: _Veto(_ops(groups)))
-            near = Neighbourhood(applied.made, trial).values
+            alike = [all(_are_alike(own, applied.fired) for own in g.classes) for g in groups]
+            undone = _ops([group for group, stays in zip(groups, alike, strict=True) if not stays])
+            built = applied.made.items()  # an op that only reads a replacement is its own origin
+            kept = (op for op, origin in built if op is not origin and origin not in undone)
+            near = Neighbourhood(kept, trial).values
             return [
-                any(value in near or not value.is_alive for value in (*own, *around))
-                and all(
-                    len({tuple(applied.fired.get(op, ())) for op in c}) == 1 for c in group.classes
-                )
-                for group, own, around in zip(groups, results, sides, strict=True)
+                (any(v in near or (stays and not v.is_alive) for v in (*own, *around)), stays)
+                for stays, own, around in zip(alike, results, sides, strict=True)
             ]
+
+
+def _are_alike(ops: Sequence[Op], fired: Mapping[Op, list[str]]) -> bool:
+    return len({tuple(fired.get(op, ())) for op in ops}) == 1
 
 
 def _ops(groups: Sequence[twins.Group]) -> set[Op]:
@@ -75,10 +84,8 @@ def _is_ordered_by_llvm(op: Op) -> bool:
 
 def _fused_with(ops: list[Op]) -> set[Op]:
     """These, and the ops whose rules could take one of them in."""
-    found, pending = (
-        set(ops),
-        [op for op in ops if op.name in fusion.FUSIBLE | {"stablehlo.dot_general"}],
-    )
+    found = set(ops)
+    pending = [op for op in ops if op.name in fusion.FUSIBLE or op.name == "stablehlo.dot_general"]
     while pending:
         users = {user for value in pending.pop().results for user in value.users} - found
         found |= users

@@ -21,6 +21,8 @@ from .reducers import is_sum
 _NOT_COPIED = {n for n in TRANSCENDENTAL if n.startswith("stablehlo.")} - fusion.PRODUCTS
 # A multiply still fuses into an add through these.
 _TRANSPARENT = fusion.MOVES | named("stablehlo", "convert negate optimization_barrier select")
+# XLA or LLVM writes these out as arithmetic that may start with an add.
+_EXPANDED = named("stablehlo", "exponential_minus_one log_plus_one remainder")
 _CALL, _RETURN = "func.call", "func.return"
 # YNNPACK takes no smaller array, so those can all share one zero.
 _MIN_SALTED_SIZE, _SALTS = 4096, 64
@@ -139,10 +141,6 @@ class Neighbourhood:
         if op.name == "stablehlo.reduce" and is_sum(op):
             return op.operands[0].size == op.result.size  # XLA drops a sum of one term
         return op.name in _EXPANDED or self._hides_readers(op)
-
-
-# XLA or LLVM writes these out as arithmetic that may start with an add.
-_EXPANDED = named("stablehlo", "exponential_minus_one log_plus_one remainder")
 
 
 def _must_be_stored(value: Value) -> bool:

@@ -2,8 +2,8 @@
 
 The last bits of a product depend on the shape of its tile, and those of an elementwise op on what
 it fuses with. So what is computed in two sweeps is cut into tiles of one shape, and stored apart
-from its readers. Cutting it along two axes is the last resort, and is ruled out where it meets
-values picked from it: the gradient of `min` looks for `d == d.min()`.
+from its readers. Cutting it along two axes is ruled out where it meets values picked from it: the
+gradient of `min` looks for `d == d.min()`.
 """
 
 import collections

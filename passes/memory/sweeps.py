@@ -26,7 +26,7 @@ Node = tuple[Op, Factor]
 # These bound the search for further sinks, so that time stays linear in the block's length. A sweep
 # through all the layers of a network would also leave room only for the thinnest tiles.
 _MAX_MISSES, _MAX_SINKS = 8, 24
-_MANY_ROWS = 32
+_MANY_ROWS = 32  # with fewer, a sum may fit only if it is split
 _LIBRARY_ROOTS = named("stablehlo", "dot_general reduce")
 
 
@@ -262,7 +262,8 @@ class Planner:
             and op in self._reads
             and op not in self.fragile
             and op not in self._sinks  # which an earlier sweep replaces
-            and len(op.results) == len(op.results[0].users) == 1
+            and len(op.results) == 1
+            and op.result.only_user is not None
             and self.virtual.isdisjoint(self._reads[op])
             and len(factor.lengths(op)) == 1
         )
