@@ -24,8 +24,7 @@ from .pipeline.replacing import replace
 from .pipeline.rewriter import Rewriter
 from .pipeline.rules import rule
 from .pipeline.target import Target
-
-__version__ = "0.1.0"
+from .version import __version__ as __version__
 
 __all__ = [
     "Audit",

@@ -26,8 +26,8 @@ class Inline(Pass):
                     rw.decline("it is recursive")
                 ops = rw.inline(call)
             except Declined as reason:
-                rw.remark("declined", f"the call of @{callee.attr('sym_name')}: {reason}", source)
+                rw.remark("declined", f"the call of @{callee.symbol}: {reason}", source)
                 continue
-            rw.remark("fired", f"inlined @{callee.attr('sym_name')}", source)
+            rw.remark("fired", f"inlined @{callee.symbol}", source)
             inner = [op for outer in ops for op in outer.walk() if op.name == "func.call"]
             pending += [(op, (*through, callee)) for op in inner]

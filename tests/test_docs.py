@@ -1,10 +1,4 @@
-import os
 import re
-import runpy
-import shlex
-import shutil
-import subprocess
-import sysconfig
 
 import pytest
 import reference
@@ -12,41 +6,21 @@ import reference
 import hlopass
 from hlopass.cli import arguments
 from support import ROOT
+from support.manual import BLOCK, run_examples
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-PATH = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
 
 
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name
 )
 def test_every_example_runs(page, tmp_path, monkeypatch, opt):
-    shutil.copytree(ROOT / "docs", tmp_path / "docs")
-    monkeypatch.chdir(tmp_path)
-    namespace = {}
-    for index, (language, code) in enumerate(BLOCK.findall(page.read_text())):
-        if language == "python":
-            (script := tmp_path / f"{page.stem}_{index}.py").write_text(code)
-            namespace = runpy.run_path(str(script), namespace)
-            continue
-        for line in code.splitlines():
-            if line.startswith("hlopass-opt ") and not {*line} & {*"<>|*"}:  # quicker in here
-                result = opt(*shlex.split(line)[1:])
-                status, err = result.status, result.err
-            else:
-                settings = {
-                    "env": os.environ | {"PATH": PATH},
-                    "capture_output": True,
-                    "text": True,
-                }
-                done = subprocess.run(line, shell=True, **settings)
-                status, err = done.returncode, done.stderr
-            assert status == 0 and "warning" not in err, err
+    run_examples(page, tmp_path, monkeypatch, opt)
 
 
 def test_the_reference_has_not_drifted():
-    assert reference.PAGE.read_text() == reference.page(), "run python tools/reference.py"
+    for path, written in reference.PAGES.items():
+        assert path.read_text() == written(), "run python tools/reference.py"
 
 
 def test_every_link_leads_somewhere():

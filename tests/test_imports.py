@@ -1,12 +1,19 @@
 """Imports point one way, as docs/architecture.md says."""
 
 import ast
+import graphlib
 import importlib.util
 import re
 
+import api
+
 from support import ROOT
 
-LAYERS = "errors storage compat host helper ir pipeline gpu check auditing frontend cli".split()  # noqa: SIM905
+LAYERS = """
+version errors storage compat host helper ir formats ops analysis transform pipeline cpu gpu check auditing
+frontend cli
+""".split()  # noqa: SIM905
+EARLIER_NAMES = {("ir", n) for n in ("costs", "evaluating", "producers", "sealing", "slicing")}
 
 
 def imports(top, package):
@@ -24,24 +31,38 @@ def imports(top, package):
 
 def test_each_layer_imports_only_those_below_it():
     for parts, name in imports("hlopass", "hlopass"):
-        if name.startswith("hlopass."):
-            layer = name.split(".")[1]
-            assert layer in LAYERS, (parts, name)
-            assert parts == ("__init__",) or LAYERS.index(layer) <= LAYERS.index(parts[0]), (
-                parts,
-                name,
-            )
+        if name.startswith("hlopass.") and parts not in {("__init__",), *EARLIER_NAMES}:
+            words = tuple(name.split(".")[1:])
+            assert words[0] in LAYERS and words[:2] not in EARLIER_NAMES, (parts, name)
+            assert LAYERS.index(words[0]) <= LAYERS.index(parts[0]), (parts, name)
         assert "._src" not in name or parts == ("compat",), (parts, name)
 
 
+def test_no_files_import_each_other():
+    found = [
+        (".".join((package, *parts)).removesuffix(".__init__"), name)
+        for top, package in (("hlopass", "hlopass"), ("passes", "hlopass.passes"))
+        for parts, name in imports(top, package)
+    ]
+    graph = {module: set() for module, _ in found}
+    for module, name in found:
+        is_file = name in graph or (ROOT / f"{name.replace('.', '/')}.py").exists()
+        is_file |= (ROOT / f"{name.removeprefix('hlopass.').replace('.', '/')}.py").exists()
+        graph[module].add(name if is_file else name.rpartition(".")[0])
+    assert "hlopass.pipeline.rules" in graph["hlopass.pipeline.rewriter"]
+    graphlib.TopologicalSorter(graph).prepare()
+
+
 def test_built_in_passes_use_only_what_a_stranger_may():
-    documented = re.findall(r"`(hlopass\.\w+\.\w+)`", (ROOT / "docs/writing-passes.md").read_text())
     for parts, name in imports("passes", "hlopass.passes"):
         words = name.split(".")
         if words[:2] == ["hlopass", "passes"]:
             assert words[2] in ("common", parts[0]), (parts, name)
         elif words[0] == "hlopass":
-            assert len(words) == 2 or ".".join(words[:3]) in documented, (parts, name)
+            assert {name, name.rpartition(".")[0]} & {*api.MODULES}, (parts, name)
         assert not any(word.startswith("_") for word in words[1:]), (parts, name)
+
+
+def test_built_in_passes_decode_no_attribute_and_read_nothing_private():
     for path in (ROOT / "passes").rglob("*.py"):
-        assert not re.search(r"\b(rw|op|value)\._[a-z]", path.read_text()), path
+        assert not re.search(r"\b(rw|op|value)\._[a-z]|\.attr\b", path.read_text()), path

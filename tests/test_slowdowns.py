@@ -1,5 +1,7 @@
 """The programs that `tools/slowdowns.py` draws, and the cost models' answers. Nothing is timed."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import pytest
@@ -7,6 +9,7 @@ import slowdowns
 from jax import lax
 from samples import Sample
 
+from hlopass.cpu import thresholds
 from support import spec
 from support.rules import fired
 
@@ -59,3 +62,17 @@ def test_what_ran_slower_is_declined(sample):
 def test_a_rewrite_does_not_give_up_a_large_machines_threads(function):
     assert fired(function, spec(512, 2048), target=TWO_CORES)
     assert not fired(function, spec(512, 2048), target="cpu{cores=64}")
+
+
+def test_each_rule_has_thresholds_that_name_it():
+    groups = [group for group in vars(thresholds).values() if isinstance(group, type)]
+    named = {word for group in groups for word in re.findall("`(.*?)`", group.__doc__)}
+    assert set(slowdowns.rules()) <= named
+
+
+def test_a_threshold_can_be_moved_to_measure_it(monkeypatch):
+    monkeypatch.setattr(thresholds.Scanning, "min_size", thresholds.Scanning.min_size)
+    assert fired(jnp.cumsum, spec(2048), target=TWO_CORES)
+    assert slowdowns.move_threshold("Scanning.min_size=4096")
+    assert not fired(jnp.cumsum, spec(2048), target=TWO_CORES)
+    assert not slowdowns.move_threshold("Scanning.nothing=1")

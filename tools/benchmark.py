@@ -41,7 +41,7 @@ MIN_RATIO, MAX_EXTRA_COMPILE_SECONDS = 0.95, 0.5
 # With these, glibc keeps freed memory, so that a large temporary costs no page faults.
 WARM_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "16000000000"}
 MAX_DISPATCH_RATIO = 1.2
-LARGE_MODULE_OPS, MAX_PIPELINE_SECONDS, MAX_GROWTH = 50_000, 2.0, 12.0
+LARGE_MODULE_OPS, MAX_PIPELINE_SECONDS, MAX_GROWTH = 50_000, 1.0, 12.0
 
 
 def report(line: str, is_met: bool = True) -> bool:

@@ -20,7 +20,8 @@ import hlopass
 from hlopass.check import verifying
 from hlopass.check.checking import Check
 from hlopass.check.programs import Program
-from hlopass.ir import raw, text
+from hlopass.formats import text
+from hlopass.ir import raw
 from hlopass.pipeline.runner import Pipeline
 
 PIPELINE = "default{force=true}"

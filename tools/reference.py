@@ -1,4 +1,4 @@
-"""Writes docs/passes.md from the passes' own docstrings, options and rules.
+"""Writes docs/passes.md from the passes' own docstrings, options and rules, and docs/api.md.
 
 python tools/reference.py
 """
@@ -8,11 +8,13 @@ import inspect
 import pathlib
 from collections.abc import Iterator
 
+import api
+
 from hlopass import Pass, SelectivePass, Target
 from hlopass.pipeline import building, native, options, target
 from hlopass.pipeline.registry import Registry
 
-PAGE = pathlib.Path(__file__).parents[1] / "docs" / "passes.md"
+_DOCS = pathlib.Path(__file__).parents[1] / "docs"
 
 _INTRODUCTION = """\
 # Passes and rules
@@ -21,8 +23,8 @@ _INTRODUCTION = """\
 
 Every pass takes `force` and `disable`, and most take `where`:
 see [pipelines](python.md#pipelines). Of a pass's rules for one op, the first that applies is used.
-A rule's level is the lowest at which it can fire. Many need a higher one for floats than for
-integers, and `explain` then says so.
+A rule fires only if `numerics` allows its level, and otherwise `explain` says so. Regrouping a
+product of float64 needs `fast` in any rule.
 """
 
 
@@ -54,10 +56,15 @@ def _section(cls: type[Pass]) -> Iterator[str]:
         default = "required" if field.default is dataclasses.MISSING else str(field.default).lower()
         yield f"| `{field.name}` | {options.describe(field.type)} | {default} |"
     if cls.rules:
-        yield from ("", "| Rule | Level | Rewrite |", "|---|---|---|")
+        yield from ("", "| Rule | Level | For floats | Rewrite |", "|---|---|---|---|")
     for rule in cls.rules:
-        yield f"| `{rule.name}` | `{rule.numerics}` | `{rule.summary}` |"
+        remark = inspect.cleandoc(rule.function.__doc__ or "").partition("\n\n")[2]
+        floats = remark or f"`{rule.for_floats or rule.numerics}`"
+        yield f"| `{rule.name}` | `{rule.numerics}` | {floats} | `{rule.summary}` |"
 
+
+PAGES = {_DOCS / "passes.md": page, _DOCS / "api.md": api.page}
 
 if __name__ == "__main__":
-    PAGE.write_text(page())
+    for path, written in PAGES.items():
+        path.write_text(written())

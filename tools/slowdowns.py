@@ -8,6 +8,7 @@ A program under 0.9x of `jax.jit`'s speed, also in a longer run, gives exit stat
 import argparse
 import concurrent.futures
 import functools
+import re
 import statistics
 import sys
 
@@ -17,6 +18,7 @@ from samples import Draw, Sample
 
 import hlopass
 from hlopass.check import timing
+from hlopass.cpu import thresholds
 from hlopass.frontend import reporting
 from hlopass.pipeline import building
 from hlopass.pipeline.steps import PassStep
@@ -71,13 +73,28 @@ def survey(rule: str, count: int, seed: int, shown: int) -> bool:
     return not slow
 
 
+def move_threshold(change: str) -> bool:
+    found = re.fullmatch(r"(\w+)\.(\w+)=(\d+(\.\d+)?)", change)
+    group = found and getattr(thresholds, found[1], None)
+    if found is None or not isinstance(getattr(group, found[2], None), int | float):
+        return False
+    setattr(group, found[2], float(found[3]) if found[4] else int(found[3]))
+    return True
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("rules", nargs="*", metavar="rule")
     parser.add_argument("--samples", type=int, default=200, help="for each rule")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--worst", type=int, default=1, help="programs to print even if not slow")
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="Class.name=value", help="move a threshold"
+    )
     flags = parser.parse_args()
+    for change in flags.set:
+        if not move_threshold(change):
+            parser.error(f"--set {change}: expected a name in cpu/thresholds.py, '=' and a number")
     if unknown := set(flags.rules) - set(rules()):
         parser.error(f"`default` has no rule called {', '.join(sorted(unknown))}")
     jax.config.update("jax_platforms", "cpu")

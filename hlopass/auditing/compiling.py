@@ -23,9 +23,10 @@ from jax.extend.mlir import ir
 from jax.interpreters import mlir
 
 from .. import compat, helper
+from ..analysis import partitioning
 from ..errors import Error
 from ..gpu import handler, hardware
-from ..ir import raw, sharding
+from ..ir import raw
 
 _LOGGING = {"TF_CPP_MIN_LOG_LEVEL": "0", "TF_CPP_VMODULE": "command_executor=9"}
 _UNKNOWN_TARGET = re.compile(r"No (?:FFI handler|registered \w+).*? (?:for|to) (\S+)")
@@ -47,7 +48,7 @@ class Dumps:
 
 
 def compile(module: ir.Module, architecture: str, options: Mapping[str, Any]) -> Dumps:
-    devices = sharding.Partitioning(module, raw.symbols(module)).total
+    devices = partitioning.Partitioning(module, raw.symbols(module)).total
     settings = _LOGGING | {"XLA_FLAGS": os.environ.get("XLA_FLAGS", "")}
     with tempfile.TemporaryDirectory() as name:
         folder = pathlib.Path(name)

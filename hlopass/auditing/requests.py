@@ -6,8 +6,9 @@ import re
 from jax.extend.mlir import ir
 
 from ..gpu import streams
-from ..ir import locations, outlining, raw
+from ..ir import locations, raw
 from ..ir.locations import SourceLine
+from ..transform import outlining
 
 _TAG = "hlopass_mark_"
 _NO_WORK = ("constant", "broadcast_in_dim", "iota", "reshape", "transpose", "sharding_constraint")

@@ -7,10 +7,10 @@ from jax.extend.mlir import ir
 
 from .. import helper
 from ..errors import Error, describe
-from . import inputs, judging, reference
+from . import contract, inputs, reference
+from .contract import Output
 from .harness import Unrunnable
 from .inputs import Case
-from .judging import Output
 from .programs import Arrays, Program
 from .reference import Scope
 from .report import Result
@@ -77,7 +77,7 @@ class Comparer:
     def _judge(self, rewritten: Program, case: Case, before: Arrays, after: Arrays) -> str | None:
         given, is_exact = case.inputs, self.level == "exact"
         pairs = enumerate(zip(before, after, strict=True))
-        changed = [i for i, pair in pairs if not judging.identical(*pair, is_exact).all()]
+        changed = [i for i, pair in pairs if not contract.identical(*pair, is_exact).all()]
         if not changed:
             return None
         truth = self._wide(self._reference(Scope.EVERYWHERE), given, seed=0)

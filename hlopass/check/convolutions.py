@@ -1,6 +1,6 @@
 """Large float64 convolutions as loops of dots. XLA:CPU's own take minutes for one layer.
 
-This shares no code with the passes that it helps to judge.
+This shares no code with the passes that it helps to judge, nor the view that they read.
 """
 
 import functools
@@ -13,8 +13,10 @@ import numpy as np
 from jax import lax
 from jax.extend.mlir import ir
 
-from ..ir import costs, inlining, raw, tracing
+from ..analysis import costs
+from ..ir import raw
 from ..ir.handles import Handles
+from ..transform import inlining, tracing
 
 _MIN_FLOPS = 1 << 22
 

@@ -9,8 +9,9 @@ from jax.extend.mlir import ir
 
 from ..errors import Error, describe
 from ..gpu import emulator, generated, handler
-from ..ir import inlining, locations, raw, tracing, values
+from ..ir import locations, raw, values
 from ..ir.callbacks import set_index
+from ..transform import inlining, tracing
 from .harness import Unrunnable
 
 _CALLBACK = "xla_ffi_python_cpu_callback"

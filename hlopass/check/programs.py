@@ -10,8 +10,9 @@ import numpy as np
 from jax.extend.mlir import ir
 
 from .. import helper
+from ..analysis import partitioning
 from ..errors import Error
-from ..ir import raw, sharding, values
+from ..ir import raw, values
 from ..ir.callbacks import is_callback
 from . import harness, launches, portability, worker
 from .harness import Unrunnable
@@ -45,7 +46,7 @@ class Program:
             portability.for_cpu(module)
             signature = harness.wrap(module)
             self.inputs, self.outputs = specs_of(signature.inputs), specs_of(signature.results)
-            self.devices = sharding.Partitioning(module, raw.symbols(module)).total
+            self.devices = partitioning.Partitioning(module, raw.symbols(module)).total
             if self.devices > 1:
                 harness.replicate(module)
             self.has_loop = bool(raw.walk(module.operation, {"stablehlo.while"}))

@@ -16,9 +16,7 @@ from collections.abc import Collection, Iterator
 
 import jaxlib
 
-import hlopass
-
-from .. import host
+from .. import host, version
 from ..storage import cache_folder, write_atomically
 
 VERSION = 1
@@ -32,7 +30,7 @@ def folder() -> pathlib.Path:
 def key(*parts: str) -> str:
     """To what the caller knows, this adds the machine and the software."""
     setting = _processor(), host.cores(), os.environ.get("XLA_FLAGS", "")
-    everything = VERSION, hlopass.__version__, jaxlib.__version__, setting, parts
+    everything = VERSION, version.__version__, jaxlib.__version__, setting, parts
     return hashlib.sha256(json.dumps(everything).encode()).hexdigest()
 
 

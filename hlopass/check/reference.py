@@ -20,7 +20,8 @@ from jax import lax
 from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
 
-from ..ir import inlining, kinds, raw, tracing, values
+from ..ir import kinds, raw, values
+from ..transform import inlining, tracing
 from . import convolutions, expressions
 
 # The random error is up to this many ε: more than real rounding, so that it crosses any threshold

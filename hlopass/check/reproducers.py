@@ -22,7 +22,8 @@ import numpy as np
 from jax.extend.mlir import ir
 
 from ..errors import Error, describe
-from ..ir import locations, raw, text
+from ..formats import text
+from ..ir import locations, raw
 from ..pipeline import building, discovery, gate, numerics, options, passes, rules
 from ..pipeline.registry import Registry
 from ..pipeline.steps import CallableStep, NativeStep, PassStep, Step

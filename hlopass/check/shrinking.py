@@ -8,10 +8,12 @@ from collections.abc import Iterator, Sequence
 from jax.extend.mlir import ir
 
 from ..errors import Error
-from ..ir import extraction, raw, text
+from ..formats import text
+from ..ir import raw
 from ..pipeline import gate
 from ..pipeline.runner import Pipeline
 from ..pipeline.steps import PassStep, Step
+from ..transform import extraction
 from .blame import Scene
 from .checking import Check, Failure
 from .inputs import Case

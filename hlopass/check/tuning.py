@@ -17,8 +17,9 @@ from jax.extend.mlir import ir
 
 from .. import host
 from ..errors import Declined, Error, PassWarning
+from ..formats import text
 from ..gpu import cubins
-from ..ir import extraction, kinds, raw, text, values
+from ..ir import kinds, raw, values
 from ..ir.handles import Op
 from ..pipeline import driver, gate
 from ..pipeline.building import PipelineSpec
@@ -28,6 +29,7 @@ from ..pipeline.rewriter import Rewriter
 from ..pipeline.rules import Candidate, Rule
 from ..pipeline.runner import Pipeline
 from ..pipeline.target import Target
+from ..transform import extraction
 from . import devices, inputs, records, timing
 from .programs import Program
 from .records import Speedups
@@ -92,6 +94,8 @@ class Tuner:
         if device is not None:
             cubins.compile_ahead(build)
         modules = build()
+        for module in modules:
+            rw._setting.spell_out_markers(module)
         # The candidates' own text is in the key, so a record cannot outlive a change to a rule.
         setting = rw.options.name, rw.numerics, rw.target.pinned, *_kind(device)
         key = records.key(*setting, *candidates, *map(text.to_text, modules))
@@ -209,7 +213,7 @@ def _is_on_arrays(op: ir.Operation) -> bool:
 
 def _rewritten(context: extraction.Extract, candidate: Candidate, rw: Rewriter) -> ir.Module:
     module = raw.clone_module(context.module)
-    trial = Rewriter(module, rw.options, rw.target, rw.numerics, tuner=None)
+    trial = Rewriter(module, rw.options, rw._setting.untuned())
     try:
         with gate.gated(None):
             driver.apply_at(trial.ops("func.func")[0].blocks[0][context.site], candidate, trial)

@@ -5,9 +5,8 @@ import argparse
 import jax
 import jaxlib
 
-import hlopass
-
-from ..frontend.formats import Format
+from .. import version
+from ..formats.decoding import Format
 from ..pipeline import numerics, target
 
 
@@ -28,8 +27,8 @@ def _add_pipeline(parser: argparse.ArgumentParser) -> None:
         help="say what fired, what declined and why",
     )  # fmt: skip
     add(
-        "--explain-format", dest="explain", choices=("short", "full", "json"),
-        help="--explain, with every line or as JSON",
+        "--explain-format", dest="explain", choices=("short", "full", "bare", "json"),
+        help="--explain, with every line, the same without quoting source, or as JSON",
     )  # fmt: skip
 
 
@@ -71,7 +70,7 @@ def parser() -> argparse.ArgumentParser:
         "pin the rest as in 'cpu{cores=2 jax=0.12.1}'",
     )
     add("--list-passes", action="store_true", help="list the passes and their options, and exit")
-    versions = f"{hlopass.__version__} (jax {jax.__version__}, jaxlib {jaxlib.__version__})"
+    versions = f"{version.__version__} (jax {jax.__version__}, jaxlib {jaxlib.__version__})"
     add("--version", action="version", version=f"hlopass-opt {versions}")
 
     add = top.add_argument_group("running the module").add_argument

@@ -5,13 +5,13 @@ from collections.abc import Callable
 
 from jax.extend.mlir import ir
 
-from ..auditing import judging
+from ..auditing import verdicts
 from ..auditing.report import Audit
 from ..check import reproducers, verifying
 from ..check.checking import Check, Subject
 from ..check.report import Verification
 from ..errors import Error, UsageError
-from ..frontend import formats
+from ..formats import reading
 from ..ir import compiler_options, raw
 from ..ir.locations import SourceLine
 from ..pipeline.registry import Registry
@@ -41,7 +41,7 @@ def verify(
 
 def replay(source: str, name: str, registry: Registry) -> None:
     stored = reproducers.read(source, name)
-    module = formats.read_text(source, name)
+    module = reading.read_text(source, name)
     if stored.pipeline is not None:
         try:
             pipeline = Pipeline.build(stored.pipeline, stored.numerics, registry=registry)
@@ -50,7 +50,7 @@ def replay(source: str, name: str, registry: Registry) -> None:
             raise Error(f"{name}: its pass may need --load: {error}") from None
     elif stored.rewritten is not None:
         print("the reproducer names no pipeline, so its stored output is used", file=sys.stderr)
-        rewritten = Subject(formats.read_text(stored.rewritten, name))
+        rewritten = Subject(reading.read_text(stored.rewritten, name))
         check = Check(Subject(module), lambda: rewritten, stored.numerics)
     else:
         raise Error(f"{name}: its pass has no name to load it by; run the pass on this module")
@@ -60,14 +60,14 @@ def replay(source: str, name: str, registry: Registry) -> None:
 def before_audit(module: ir.Module, target: Target) -> dict[int, SourceLine | None]:
     if target.architecture is None:
         raise UsageError(f"--audit needs a --target such as sm_90, and the target is {target}")
-    return judging.streams_in(module)
+    return verdicts.streams_in(module)
 
 
 def audit(
     module: ir.Module, target: Target, asked: dict[int, SourceLine | None], picture: str | None
 ) -> None:
     options = compiler_options.unset(compiler_options.needed(module))
-    report = judging.audit(module, target, options, asked)
+    report = verdicts.audit(module, target, options, asked)
     if picture is not None:
         report.draw(picture)
     _conclude(report)

@@ -6,7 +6,7 @@ import sys
 from typing import BinaryIO
 
 from ..errors import Error
-from ..ir import text
+from ..formats import text
 from ..storage import write_atomically
 
 STANDARD_STREAM = "-"

@@ -14,13 +14,11 @@ import sys
 from collections.abc import Sequence
 
 from ..errors import Error
-from ..frontend import formats
+from ..formats import decoding
 from ..pipeline.target import warn_of_untested_jax
 from . import files, main
 
 _RUN = re.compile(r"^[ \t]*//[ \t]*RUN:[ \t]*(hlopass-opt\b.*)", re.MULTILINE)
-# Remarks quote the line of Python that they are about, from a file that is no part of the test.
-_QUOTED = re.compile(r"^(?!\s|hlopass-opt:|fired|declined|warning)(.*?\.py:\d+:) .*", re.MULTILINE)
 
 
 class Unchecked(Error):
@@ -40,8 +38,9 @@ def check_output(path: pathlib.Path, update: bool, update_flag: str) -> None:
         if command.checker:
             _file_check(path, command.checker, _opt(path, command.arguments)[0])
             continue
-        out, err = _opt(path, ["--explain-format=full", "--elide-cubins", *command.arguments])
-        actual += "".join(f"// {line}\n" for line in _QUOTED.sub(r"\1", err).splitlines()) + out
+        # Remarks would quote a line of Python, from a file that is no part of the test.
+        out, err = _opt(path, ["--explain-format=bare", "--elide-cubins", *command.arguments])
+        actual += "".join(f"// {line}\n" for line in err.splitlines()) + out
     golden = path.with_suffix(".out")
     if not actual:
         return
@@ -63,7 +62,7 @@ def check_results(path: pathlib.Path) -> None:
 
 
 def _text(path: pathlib.Path) -> str:
-    return formats.decode(files.read(str(path)), path.name)
+    return decoding.decode(files.read(str(path)), path.name)
 
 
 def _commands(path: pathlib.Path) -> list[_Command]:

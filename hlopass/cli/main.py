@@ -15,9 +15,10 @@ from jax.interpreters import mlir
 
 from ..check import tuning
 from ..errors import Error, OptionsWarning, UsageError
-from ..frontend import artifacts, exporting, formats
-from ..frontend.formats import Format
-from ..ir import compiler_options, raw, text
+from ..formats import artifacts, decoding, exports, reading, text
+from ..formats.decoding import Format
+from ..frontend import exporting
+from ..ir import compiler_options, raw
 from ..pipeline import target as targets
 from ..pipeline.explanation import Explanation
 from ..pipeline.registry import Registry
@@ -87,7 +88,7 @@ def _replay(flags: argparse.Namespace, registry: Registry) -> None:
     if flags.pipeline or flags.numerics or flags.target or flags.tune or has_output:
         raise UsageError("--replay takes its pipeline and settings from the file, and writes no IR")
     name = files.display_name(flags.input)
-    source = formats.decode(files.read(flags.input), name)
+    source = decoding.decode(files.read(flags.input), name)
     with mlir.make_ir_context(), ir.Location.unknown(), contextlib.redirect_stdout(sys.stderr):
         checks.replay(source, name, registry)
 
@@ -109,19 +110,19 @@ class _Job:
                 raise UsageError(f"--emit {self.emit} is binary: give -o, or redirect it")
 
     def convert(self, data: bytes) -> bytes:
-        format = formats.recognise(data, self.name)
+        format = decoding.recognise(data, self.name)
         if self.flags.split_input_file and format is not Format.TEXT:
             raise UsageError(f"--split-input-file needs text, and {self.name} is {format}")
         with mlir.make_ir_context(), ir.Location.unknown():
             if format is Format.EXPORTED:
                 return self.convert_exported(data)
             if format is not Format.TEXT:
-                module = formats.read_bytecode(data, self.name)
+                module = reading.read_bytecode(data, self.name)
                 return self.convert_module(module, version=artifacts.version_of(data))
-            source = formats.decode(data, self.name)
+            source = decoding.decode(data, self.name)
             if self.flags.split_input_file:
                 return self.convert_chunks(source)
-            return self.convert_module(formats.read_text(source, self.name))
+            return self.convert_module(reading.read_text(source, self.name))
 
     def convert_chunks(self, source: str) -> bytes:
         """Goes on after a bad chunk, so that one run reports them all."""
@@ -129,7 +130,7 @@ class _Job:
         for chunk in _SEPARATOR_LINE.split(source):
             try:  # the blank lines keep line numbers true
                 outputs.append(
-                    self.convert_module(formats.read_text("\n" * line + chunk, self.name))
+                    self.convert_module(reading.read_text("\n" * line + chunk, self.name))
                 )
             except Error as error:
                 failures.append(error)
@@ -141,7 +142,7 @@ class _Job:
         return _SEPARATOR.encode().join(outputs)
 
     def convert_exported(self, data: bytes) -> bytes:
-        original = formats.read_exported(data, self.name)
+        original = exports.read(data, self.name)
         target = targets.for_platforms(original.platforms, self.target)
         if self.emit is not Format.EXPORTED:
             blob = bytes(original.mlir_module_serialized)
@@ -150,7 +151,7 @@ class _Job:
         run = functools.partial(self.run, target=target, keep_signature=True)
         with warnings.catch_warnings(action="ignore", category=OptionsWarning):  # `run` has said so
             rewritten, self.remarks = exporting.rewrite_exported(original, run, self.name)
-            return formats.write_exported(rewritten, original)
+            return exports.write(rewritten, original)
 
     def convert_module(
         self, module: ir.Module, target: Target | None = None, version: str | None = None
@@ -164,7 +165,7 @@ class _Job:
                 return raw.to_bytecode(module)
             case Format.PORTABLE:
                 return artifacts.serialize(module, version)
-        return bytes(formats.wrap_as_exported(module, target.platforms).serialize())
+        return bytes(exports.wrap(module, target.platforms).serialize())
 
     def run(self, module: ir.Module, target: Target, keep_signature: bool) -> list[Remark]:
         remarks: list[Remark] = []

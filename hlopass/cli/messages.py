@@ -14,8 +14,8 @@ def say(program: str, severity: str, message: object) -> None:
 
 
 def explain(explanation: Explanation, format: str) -> None:
-    text = explanation.to_json() if format == "json" else explanation.to_text(format == "full")
-    print(text, file=sys.stderr)
+    text = explanation.to_text(full=format in ("full", "bare"), quote=format != "bare")
+    print(explanation.to_json() if format == "json" else text, file=sys.stderr)
 
 
 def status_of(work: Callable[[], object], program: str) -> int:

@@ -15,8 +15,9 @@ from jax.extend.mlir import ir
 
 from ..check import tuning
 from ..errors import Error
+from ..formats import text
 from ..frontend import installing
-from ..ir import raw, text
+from ..ir import raw
 from ..pipeline.runner import Pipeline
 from ..pipeline.target import Target
 from . import arguments, files, messages, plugins

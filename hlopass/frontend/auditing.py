@@ -7,7 +7,7 @@ from typing import Any
 import jax
 
 from .. import compat
-from ..auditing import judging
+from ..auditing import verdicts
 from ..auditing.report import Audit
 from ..check import blame
 from ..errors import Error
@@ -47,10 +47,10 @@ def audit(
 
     traced = plan.trace(args, kwargs)
     with gate.gated(blame.Budget(0)):  # which stops nested pipelines too
-        asked = judging.streams_in(plan.rewrite(traced)[1])
+        asked = verdicts.streams_in(plan.rewrite(traced)[1])
     lowered, module, remarks = plan.rewrite(traced)
     needed = {} if is_as_is else options_of.unset(options_of.needed(module))
     own = compat.compiler_options(lowered)
-    report = judging.audit(module, chosen, {**needed, **own, **(compiler_options or {})}, asked)
+    report = verdicts.audit(module, chosen, {**needed, **own, **(compiler_options or {})}, asked)
     warned = (str(remark) for remark in remarks if remark.kind == "warning")
     return dataclasses.replace(report, notes=(*report.notes, *warned))

@@ -1,6 +1,5 @@
 """Re-injection through `jax.export`."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,14 +7,14 @@ from typing import Any
 import jax
 from jax.export import DisabledSafetyCheck, Exported
 from jax.extend.mlir import ir
-from jax.interpreters import mlir
 
 from .. import compat
-from ..ir import compiler_options, raw
+from ..formats.exports import edited
+from ..ir import compiler_options
 from ..pipeline.building import PipelineSpec
 from ..pipeline.remarks import Remark
 from ..pipeline.target import Target
-from . import artifacts, planning, reporting
+from . import planning, reporting
 
 compat.hide_from_tracebacks(__file__)
 
@@ -58,32 +57,13 @@ def rewrite_exported(
     exported: Exported, run: Callable[[ir.Module], list[Remark]], name: str = "the Exported"
 ) -> tuple[Exported, list[Remark]]:
     """Applies `run` to the module now, and to each VJP when it is first asked for."""
-    blob = exported.mlir_module_serialized
-    with mlir.make_ir_context(), ir.Location.unknown():
-        module = artifacts.deserialize(blob, name)
-        before = _custom_calls(module)
+    remarks: list[Remark] = []
+
+    def edit(module: ir.Module) -> None:
         known = compiler_options.needed(module)
-        remarks = run(module)
+        remarks.extend(run(module))
         if (needed := compiler_options.needed(module)) != known:
             reporting.advise(needed, exported.fun_name)
-        added = sorted(_custom_calls(module) - before)
-        blob = artifacts.serialize(module, artifacts.version_of(blob))
 
-    @functools.cache
-    def vjp() -> Exported:
-        return rewrite_exported(exported.vjp(), run, name)[0]
-
-    # JAX checks custom calls when it exports, which is before us. Record what it did not see.
-    checks = (*exported.disabled_safety_checks, *map(DisabledSafetyCheck.custom_call, added))
-    rewritten = dataclasses.replace(
-        exported,
-        mlir_module_serialized=blob,
-        disabled_safety_checks=tuple(dict.fromkeys(checks)),
-        _get_vjp=(lambda _: vjp()) if exported.has_vjp() else None,
-    )
-    return rewritten, remarks
-
-
-def _custom_calls(module: ir.Module) -> set[str]:
-    calls = raw.walk(module.operation, {"stablehlo.custom_call"})
-    return {call.attributes["call_target_name"].value for call in calls}
+    vjp = functools.cache(lambda: rewrite_exported(exported.vjp(), run, name)[0])
+    return edited(exported, edit, vjp, name), remarks

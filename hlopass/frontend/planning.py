@@ -11,13 +11,14 @@ from jax.extend.mlir import ir
 from .. import compat
 from ..check import tuning
 from ..errors import Error
-from ..ir import callbacks, raw, sealing
+from ..ir import callbacks, raw
 from ..pipeline import numerics as levels
 from ..pipeline import target as targets
 from ..pipeline.building import PipelineSpec
 from ..pipeline.remarks import Remark
 from ..pipeline.runner import Pipeline
 from ..pipeline.target import Target
+from ..transform import sealing
 from . import jitting, reporting, splicing
 
 compat.hide_from_tracebacks(__file__)

@@ -9,13 +9,14 @@ from jax.interpreters import mlir
 
 from ..check import tuning
 from ..errors import Error
-from ..ir import raw, text
+from ..formats import artifacts, decoding, exports, reading, text
+from ..formats.decoding import Format
+from ..ir import raw
 from ..pipeline import target as targets
 from ..pipeline.building import PipelineSpec
 from ..pipeline.runner import Pipeline
 from ..pipeline.target import Target
-from . import artifacts, exporting, formats, reporting
-from .formats import Format
+from . import exporting, reporting
 
 Program = TypeVar("Program")
 
@@ -58,7 +59,7 @@ class _Job:
                         raise Error(text.explain_failure(error, _NAME)) from None
                     return self.module(raw.clone_module(program))
             case str():
-                return self.text(formats.tidy(program, _NAME))
+                return self.text(decoding.tidy(program, _NAME))
             case bytes() | bytearray():
                 return type(program)(self.stored(bytes(program)))
         raise Error(
@@ -71,7 +72,7 @@ class _Job:
 
     def text(self, source: str) -> str:
         with mlir.make_ir_context(), ir.Location.unknown():
-            module = self.module(formats.read_text(source, _NAME))
+            module = self.module(reading.read_text(source, _NAME))
             return text.to_text(module, locations=" loc(" in source)
 
     def exported(self, exported: Exported) -> Exported:
@@ -82,14 +83,14 @@ class _Job:
         return rewritten
 
     def stored(self, data: bytes) -> bytes:
-        format = formats.recognise(data, _NAME)
+        format = decoding.recognise(data, _NAME)
         if format is Format.TEXT:
-            return self.text(formats.decode(data, _NAME)).encode()
+            return self.text(decoding.decode(data, _NAME)).encode()
         if format is Format.EXPORTED:
-            original = formats.read_exported(data, _NAME)
-            return formats.write_exported(self.exported(original), original)
+            original = exports.read(data, _NAME)
+            return exports.write(self.exported(original), original)
         with mlir.make_ir_context(), ir.Location.unknown():
-            module = self.module(formats.read_bytecode(data, _NAME))
+            module = self.module(reading.read_bytecode(data, _NAME))
             if format is Format.PORTABLE:
                 return artifacts.serialize(module, artifacts.version_of(data))
             return raw.to_bytecode(module)

@@ -18,20 +18,13 @@ from jax.extend.mlir.dialects import func
 from jax.interpreters import mlir
 
 from .. import compat
+from ..analysis import propagation
 from ..gpu import streams
-from ..ir import (
-    callbacks,
-    compiler_options,
-    inlining,
-    locations,
-    propagation,
-    raw,
-    sealing,
-    sharding,
-)
+from ..ir import callbacks, compiler_options, locations, raw
 from ..pipeline import numerics
 from ..pipeline import target as targets
 from ..pipeline.runner import Pipeline
+from ..transform import inlining, sealing
 from . import hooks, outermost, reporting
 
 
@@ -96,7 +89,7 @@ def _splice(
     operands, in_tree = jax.tree.flatten(inputs)
 
     module = ir.Module.create()
-    module.operation.attributes[sharding.NUM_PARTITIONS] = mlir.i32_attr(compat.partitions(outer))
+    module.operation.attributes[raw.NUM_PARTITIONS] = mlir.i32_attr(compat.partitions(outer))
     table = ir.SymbolTable(module.operation)
     scratch = compat.scratch_context(
         outer, module, ip=ir.InsertionPoint(module.body), symbol_table=table

@@ -19,14 +19,16 @@ from jax.extend.mlir import ir
 from jax.interpreters import mlir
 
 from .. import compat
+from ..analysis import partitioning
+from ..analysis.effects import Effects
 from ..errors import Error, describe
 from ..gpu import streams
-from ..ir import compiler_options, raw, sealing, sharding
-from ..ir.effects import Effects
+from ..ir import compiler_options, raw
 from ..pipeline.remarks import Remark
 from ..pipeline.runner import Pipeline
 from ..pipeline.steps import PassStep
 from ..pipeline.target import Target
+from ..transform import sealing
 
 _NAME = "hlopass"
 _FIRST_JAX = (0, 11)  # on 0.10 the hook is not called for "cuda"
@@ -94,7 +96,7 @@ def _can_make_round_trip(module: ir.Module) -> bool:
         str(symbols["main"].attributes.get(key)) for key in ("arg_attrs", "res_attrs")
     )
     return (
-        sharding.Partitioning(module, symbols).total == 1
+        partitioning.Partitioning(module, symbols).total == 1
         and all(map(Effects(symbols).is_pure, functions))
         and not any(sealing.SEALED in op.attributes for op in functions)
         and not raw.walk(module.operation, {"stablehlo.custom_call"})

@@ -10,10 +10,10 @@ from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
 
 from ..errors import Declined, Error
-from ..ir import fences
 from ..ir.handles import Op, Value
 from ..pipeline.rewriter import Rewriter
 from ..pipeline.target import ARCHITECTURES, OLDER_ARCHITECTURES, Target
+from ..transform import fences
 from . import cubins, elf, generated
 from .cubins import DEFAULT_SECONDS
 from .generated import Generated

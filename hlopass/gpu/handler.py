@@ -14,9 +14,9 @@ from jax.extend.mlir import ir
 from .. import compat
 from ..errors import Error
 from ..ir import raw
-from ..ir.fences import LAUNCH as CUSTOM_CALL
-from ..ir.fences import launches
 from ..pipeline.target import parse_version
+from ..transform.fences import LAUNCH as CUSTOM_CALL
+from ..transform.fences import launches
 from . import trampoline
 
 # XLA keeps the first handler of a name, and importing cuda-tile registers NVIDIA's.

@@ -1,1 +1,1 @@
-"""Reading and changing StableHLO modules. Nothing here knows of passes or targets."""
+"""MLIR made safe: handles, attributes and locations."""

@@ -11,15 +11,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Container, Iterable, Iterator
-from typing import Any
+from typing import Any, ClassVar
 
+import jax.numpy as jnp
 import numpy as np
 from jax.extend.mlir import ir
 
 from ..errors import Declined, Error
-from . import locations, raw, values
+from . import kinds, locations, raw, values
 
 _SAME_VALUES = ("stablehlo.broadcast_in_dim", "stablehlo.reshape")
+# A barrier with this attribute is a marker, and its handle has the attribute's value for a name.
+MARKER = "hlopass.marker"
+_VIEWS: dict[str, type[Op]] = {}
 
 
 class Op:
@@ -27,7 +31,17 @@ class Op:
 
     __slots__ = ("_handles", "_operands", "_place", "_raw", "_results", "_source", "_stamp", "name")
 
-    def __init__(self, op: ir.Operation, handles: Handles) -> None:
+    # Of the ops that are instances of this class: those of a typed view, and of its subclasses.
+    names: ClassVar[frozenset[str]] = frozenset()
+
+    def __init_subclass__(cls, names: Iterable[str] = ()) -> None:
+        cls.names = frozenset(names)
+        _VIEWS.update(dict.fromkeys(cls.names, cls))
+        for base in cls.__mro__[1:]:
+            if issubclass(base, Op) and base is not Op:
+                base.names |= cls.names
+
+    def __init__(self, op: ir.Operation, name: str, handles: Handles) -> None:
         self._raw: ir.Operation | None = op
         self._handles = handles
         self._operands: tuple[Value, ...] | None = None
@@ -35,7 +49,7 @@ class Op:
         self._place: tuple[ir.Block, Op | None] | None = None
         self._source: locations.SourceLine | None = None
         self._stamp = 0
-        self.name: str = op.name
+        self.name = name
 
     def __repr__(self) -> str:
         return f"<Op {self.name}{'' if self.is_alive else ' (gone)'}>"
@@ -51,17 +65,15 @@ class Op:
 
     @property
     def operands(self) -> tuple[Value, ...]:
-        op = self._unwrap()
         self._handles.reads.append(self)
         if self._operands is None:
-            self._operands = tuple(map(self._handles.value, op.operands))
+            self._operands = tuple(map(self._handles.value, self._unwrap().operands))
         return self._operands
 
     @property
     def results(self) -> tuple[Value, ...]:
-        op = self._unwrap()
         if self._results is None:
-            self._results = tuple(map(self._handles.value, op.results))
+            self._results = tuple(map(self._handles.value, self._unwrap().results))
         return self._results
 
     @property
@@ -109,6 +121,7 @@ class Op:
 
     @property
     def source(self) -> locations.SourceLine | None:
+        """The line that the user wrote."""
         op = self._unwrap()
         self._source = self._source or locations.source_line(op)
         return self._source
@@ -129,6 +142,10 @@ class Op:
             raise Declined(f"its '{name}' holds complex numbers, which cannot be read")
         return default if found is None else values.to_python(found)
 
+    def _forget_attributes(self) -> None:
+        """A view keeps what it has decoded."""
+        getattr(self, "__dict__", {}).clear()
+
     def walk(self) -> list[Op]:
         """This op and all inside it, in program order."""
         self._handles.reads.append(self)
@@ -145,6 +162,13 @@ class Op:
     def precedes(self, other: Op) -> bool:
         """Whether this op comes before another in the same block."""
         return self.is_beside(other) and self._unwrap().is_before_in_block(other._unwrap())
+
+
+def names_of(*wanted: str | type[Op]) -> tuple[str, ...]:
+    """Of ops, each given by its name or by its view."""
+    return tuple(
+        n for kind in wanted for n in ([kind] if isinstance(kind, str) else sorted(kind.names))
+    )
 
 
 class Value:
@@ -206,6 +230,11 @@ class Value:
         return self._type.dtype
 
     @property
+    def is_inexact(self) -> bool:
+        """Whether this is a tensor of floats or complex numbers, with a known shape."""
+        return self._type.is_inexact
+
+    @property
     def ndim(self) -> int:
         return len(self.shape)
 
@@ -254,13 +283,15 @@ class Value:
 
 
 class _Type:
-    __slots__ = ("dtype", "shape", "text")
+    __slots__ = ("dtype", "is_inexact", "shape", "text")
 
     def __init__(self, type: ir.Type) -> None:
         self.text = str(type)
         is_tensor = isinstance(type, ir.RankedTensorType)
         self.shape = tuple(type.shape) if is_tensor and type.has_static_shape else None
         self.dtype = values.dtype_of(type.element_type) if is_tensor else None
+        is_known = self.shape is not None and self.dtype is not None
+        self.is_inexact = is_known and jnp.issubdtype(self.dtype, jnp.inexact)  # type: ignore[arg-type]
 
 
 class Handles:
@@ -278,7 +309,12 @@ class Handles:
         key = raw.address(op)
         handle = self._ops.get(key)
         if handle is None:
-            handle = self._ops[key] = Op(op, self)
+            name = op.name
+            if name == kinds.BARRIER and isinstance(
+                mark := op.attributes.get(MARKER), ir.StringAttr
+            ):
+                name = mark.value
+            handle = self._ops[key] = _VIEWS.get(name, Op)(op, name, self)
         return handle
 
     def function(self, name: str) -> Op:
@@ -325,7 +361,7 @@ class Handles:
                 if value_handle := self._values.pop(value, None):
                     value_handle._raw = None
             if handle := self._ops.pop(raw.address(op), None):
-                handle._raw = None
+                handle._raw = handle._operands = handle._results = None
 
     def close(self) -> None:
         for op in self._ops.values():

@@ -16,6 +16,7 @@ TRANSCENDENTAL = named(
 )
 ELEMENTWISE = (
     TRANSCENDENTAL
+    | {"hlopass.rounded"}
     | named("chlo", "conj is_inf is_neg_inf is_pos_inf next_after square")
     | named(
         "stablehlo",
@@ -29,3 +30,5 @@ CONTROL_FLOW = named("stablehlo", "case if while")
 # Other ops' regions, such as a reduction's, hold scalar code.
 BLOCK_HOLDERS = CONTROL_FLOW | {"func.func", "sdy.manual_computation", "sdy.named_computation"}
 BROADCAST = "stablehlo.broadcast_in_dim"
+BARRIER = "stablehlo.optimization_barrier"
+COMMUTATIVE = named("stablehlo", "add and maximum minimum multiply or xor")

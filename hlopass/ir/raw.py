@@ -13,6 +13,7 @@ from jax.extend.mlir import ir, passmanager
 from jax.extend.mlir.dialects import chlo, func, stablehlo
 
 FRONTEND_ATTRIBUTES = "mhlo.frontend_attributes"
+NUM_PARTITIONS = "mhlo.num_partitions"
 STREAM_ANNOTATION = "_xla_stream_annotation"
 OP_CLASSES = {
     vars(cls)["OPERATION_NAME"]: cls
@@ -52,20 +53,6 @@ def walk(root: ir.Operation, names: Collection[str] | None = None) -> list[ir.Op
 def _filter(names: Collection[str] | None) -> type | None:
     """For one kind of op, the bindings can do the filtering, which is faster."""
     return OP_CLASSES.get(next(iter(names))) if names is not None and len(names) == 1 else None
-
-
-def contains(root: ir.Operation, names: Collection[str]) -> bool:
-    """Whether `walk` would find anything."""
-    found = False
-
-    def visit(op: ir.Operation) -> ir.WalkResult:
-        nonlocal found
-        found = op.name in names
-        return ir.WalkResult.INTERRUPT if found else ir.WalkResult.ADVANCE
-
-    if names:
-        root.walk(visit, ir.WalkOrder.PRE_ORDER, _filter(names))
-    return found
 
 
 def children(block: ir.Block) -> list[ir.Operation]:

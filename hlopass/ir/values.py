@@ -1,5 +1,6 @@
 """MLIR's types and attributes as NumPy and Python values, and back."""
 
+import math
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -101,7 +102,9 @@ def converted_exactly(number: float | None, dtype: np.dtype) -> bool | int | flo
         return None
     with np.errstate(all="ignore"):
         converted = np.array(number).astype(dtype).item()
-    return converted if converted == number else None
+    return (
+        converted if converted == number or (math.isnan(converted) and math.isnan(number)) else None
+    )
 
 
 def to_attribute(value: Any) -> ir.Attribute:

@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterable, Sequence
 
 from jax.extend.mlir import ir
 
+from ..analysis import costs
 from ..errors import Declined, Error, Miss, describe, suggestion
-from ..ir import costs, raw
+from ..ir import raw
 from ..ir.handles import Op, Value
+from ..ops import Structured
 from . import gate
 from .remarks import Remark
 from .rewriter import Attempt, Rewriter
@@ -92,7 +94,7 @@ class _Driver:
         self.relevant: dict[Op, list[Rule]] = {}
         self.work = functools.cache(costs.work)
         self.holds_scalar_code = functools.cache(
-            lambda holder: rw._placement.holds_scalar_code(rw._raw(holder))
+            lambda holder: rw._analyses.placement.holds_scalar_code(rw._raw(holder))
         )
         self.refusals: dict[tuple[Op, Rule], _Refusal] = {}
 
@@ -194,6 +196,8 @@ class _Driver:
                     raise Error("it returned None; return a value, or call rw.decline(reason)")
                 # Checked last, so that the remark is made only where the level is all that lacks.
                 rw.require_numerics(rule.numerics)
+                if rule.for_floats and any(value.is_inexact for value in op.results):
+                    rw.require_numerics(rule.for_floats, "it works on floats")
                 assert rw._site is not None
                 if self.veto is None:
                     raise _Unprepared
@@ -266,6 +270,6 @@ def _why_idle(wanted: Sequence[str], sites: Sequence[Op]) -> str:
 
 
 def _check_root(rule: Rule, root: str, context: ir.Context) -> None:
-    if not context.is_registered_operation(root):
+    if root not in Structured.names and not context.is_registered_operation(root):
         hint = suggestion(root if "." in root else f"stablehlo.{root}", raw.OP_CLASSES)
         raise Error(f"rule '{rule.name}' is for '{root}', which is no op{hint}")

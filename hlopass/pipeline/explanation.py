@@ -61,9 +61,9 @@ class Explanation:
     def declined(self) -> list[Remark]:
         return [remark for remark in self.remarks if remark.kind == "declined"]
 
-    def to_text(self, full: bool = False) -> str:
-        """Unless `full`, only the lines that matter most."""
-        groups, summary = self._arranged(full)
+    def to_text(self, full: bool = False, quote: bool = True) -> str:
+        """Unless `full`, only the lines that matter most. With `quote`, each shows its source."""
+        groups, summary = self._arranged(full, quote)
         lines = []
         for group in groups:
             indent = "  " if group.title else ""
@@ -107,7 +107,7 @@ class Explanation:
 
         return {place: places[place] for place in sorted(places, key=rank)}
 
-    def _arranged(self, full: bool) -> tuple[list[_Group], str]:
+    def _arranged(self, full: bool, quote: bool = True) -> tuple[list[_Group], str]:
         """Remarks with no place are about whole passes, so they are shown beside the ten lines."""
         places = self._rows()
         lines = [place for place in places if place is not None]
@@ -116,7 +116,7 @@ class Explanation:
         for place, rows in places.items():
             shown = rows if full else rows[: _PER_LINE if place else _LINES]
             if place not in hidden:
-                groups.append(_Group(_title(place), shown, len(rows) - len(shown)))
+                groups.append(_Group(_title(place, quote), shown, len(rows) - len(shown)))
         summary = f"{len(self.fired)} fired, {len(self.declined)} declined"
         if hidden or any(group.hidden for group in groups):
             summary += f"; {len(hidden)} more source lines are not shown" * bool(hidden)
@@ -134,13 +134,13 @@ def _key(remark: Remark) -> tuple[Place, str, str, str]:
     return place, remark.kind, remark.origin, remark.message
 
 
-def _title(place: Place) -> str:
+def _title(place: Place, quote: bool) -> str:
     """The file is named by the module, so only Python source is quoted, or a notebook's cell."""
     if place is None:
         return ""
     file, number = place
     is_python = file.endswith(".py") or file.startswith("<ipython-input")
-    code = linecache.getline(file, number).strip() if is_python else ""
+    code = linecache.getline(file, number).strip() if is_python and quote else ""
     return f"{file}:{number}: {code[:_MAX_CODE]}{'...' * (len(code) > _MAX_CODE)}".rstrip()
 
 

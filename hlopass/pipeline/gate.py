@@ -1,25 +1,21 @@
 """A say over each thing that any pipeline in this thread does, nested ones too. For bisecting."""
 
-from __future__ import annotations
-
 import contextlib
 import contextvars
 import dataclasses
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from typing import Any
 
 from jax.extend.mlir import ir
 
-if TYPE_CHECKING:
-    from ..ir.handles import Op
-    from .rules import Rule
-    from .steps import Step
-    from .target import Target
+from ..ir.handles import Op
+from .rules import Rule
+from .target import Target
 
 
 @dataclasses.dataclass(frozen=True)
 class StepStart:
-    step: Step
+    step: Any  # a `steps.Step`, which is built on this module
     module: ir.Module
     target: Target
     numerics: str

@@ -8,12 +8,14 @@ import jax
 import numpy as np
 from jax import lax
 
+from ..analysis import equivalence
 from ..errors import Declined, Miss
-from ..ir import kinds, sameness, skeletons
 from ..ir.handles import Handles, Op, Value
-from ..ir.skeletons import Place
+from ..ops import Broadcast
+from . import skeletons
 from .patterns import Pattern, kind_of
 from .rewriter import Rewriter
+from .skeletons import Place
 
 _MAX_PLACINGS, _MAX_BINDINGS = 32, 48
 # A miss in an attribute or a constant is nearer than any in the ops themselves.
@@ -77,10 +79,10 @@ def _laid_out(x: jax.Array, axes: tuple[tuple[int, int], ...], shape: tuple[int,
 def _is_implicit(value: Value) -> bool:
     """Whether it only adds leading axes to its operand, or repeats axes of length 1."""
     op = value.owner
-    if op is None or op.name != kinds.BROADCAST:
-        return op is not None and op.name == sameness.CONSTRAINT
+    if not isinstance(op, Broadcast):
+        return op is not None and op.name == equivalence.CONSTRAINT
     trailing = range(value.ndim - op.operands[0].ndim, value.ndim)
-    return op.attr("broadcast_dimensions") == tuple(trailing)
+    return op.axes == tuple(trailing)
 
 
 def _combinations(choices: Sequence[Sequence[Value]]) -> Iterator[tuple[Value, ...]]:
@@ -103,7 +105,9 @@ def _difference(
         cause = str(error).partition("\n")[0]
         return Miss(f"the pattern cannot be applied to {types}: {cause}", _ALL_OPS_AGREE - 1)
     main = Handles(template).function("main")
-    comparison = sameness.Comparison(dict(zip(main.arguments, arguments, strict=True)), rw.is_pure)
+    comparison = equivalence.Comparison(
+        dict(zip(main.arguments, arguments, strict=True)), rw.is_pure
+    )
     wanted = main.blocks[0][-1].operands[0]
     if wanted.owner is None:
         return Miss("at these types the pattern computes nothing")

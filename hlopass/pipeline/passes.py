@@ -21,6 +21,7 @@ class Pass:
 
     # In a pipeline string. Defaults to the class's name: MyPass is `my-pass`.
     name: ClassVar[str] = "pass"
+    # Of those for one op, the first that applies is used.
     rules: ClassVar[Sequence[Rule]] = ()
     # Where it runs in `default`, lowest first; None leaves it out.
     default_position: ClassVar[int | None] = None
@@ -48,6 +49,7 @@ class Pass:
 
     @property
     def enabled_rules(self) -> list[Rule]:
+        """Those that `disable` leaves."""
         return [rule for rule in self.rules if rule.name not in names_in(self.disable)]
 
     @property
@@ -81,6 +83,7 @@ class Pass:
         return None
 
     def run(self, rw: Rewriter) -> None:
+        """Override it to work on the whole module."""
         self.apply_rules(rw)
 
     def apply_rules(self, rw: Rewriter, prepare: driver.Prepare | None = None) -> driver.Applied:

@@ -13,9 +13,9 @@ from jax.extend.mlir import ir
 from jax.interpreters import mlir
 
 from ..errors import Error, describe
-from ..ir import tracing
 from ..ir.handles import Handles
-from ..ir.skeletons import Skeleton
+from ..transform import tracing
+from .skeletons import Skeleton
 
 Specs = tuple[jax.ShapeDtypeStruct, ...]
 

@@ -14,15 +14,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..errors import Error
-from ..ir import kinds, skeletons
+from ..ir import kinds
 from ..ir.handles import Op, Value
-from . import matching
+from . import matching, skeletons, syntax
 from . import numerics as levels
 from .patterns import Pattern, kind_of
 from .rewriter import Rewriter
 from .rules import Rule
-
-_NAME = re.compile(r"_*[A-Za-z][\w-]*")
 
 
 def replace(
@@ -44,7 +42,7 @@ def replace(
         name: in pipelines and remarks. By default, that of the global variable that holds the rule.
     """
     levels.check(numerics)
-    if name is not None and not (isinstance(name, str) and _NAME.fullmatch(name)):
+    if name is not None and not re.fullmatch(syntax.NAME, name if isinstance(name, str) else ""):
         raise Error(f"name={name!r} is not a word of letters, digits, '-' and '_'")
     functions = {"pattern": pattern, "replacement": replacement, "condition": condition}
     for role, function in functions.items():

@@ -5,15 +5,20 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NoReturn, Protocol, TypeVar
+from typing import Any, NoReturn, Protocol, TypeVar, overload
 
 from jax.extend.mlir import ir
 
+from ..analysis import propagation
+from ..analysis.cache import Analyses
 from ..errors import Declined, Error
-from ..ir import compiler_options, placement, propagation, raw
-from ..ir.fusing import FusingEditor
-from ..ir.handles import Op, Value
+from ..ir import compiler_options, raw
+from ..ir.handles import Op, Value, names_of
 from ..ir.locations import SourceLine
+from ..transform import hints
+from ..transform.editor import Editor, ViewT
+from ..transform.fusion_editor import FusingEditor
+from ..transform.tracing import Templates
 from . import numerics as levels
 from .remarks import Kind, Remark
 from .rules import Candidate, Rule
@@ -45,6 +50,26 @@ class Tuner(Protocol):
         """The fastest of some whole modules, and its speed-up over the first."""
 
 
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    """What the steps of one run share."""
+
+    target: Target
+    numerics: str
+    tuner: Tuner | None
+    templates: Templates
+
+    def untuned(self) -> Setting:
+        return dataclasses.replace(self, tuner=None)
+
+    def spell_out_markers(self, module: ir.Module) -> None:
+        editor = Editor(module, self.templates)
+        try:
+            hints.spell_out(editor, self.target.platform == "cpu", self.target.jax_version)
+        finally:
+            editor._close()
+
+
 class Rewriter(FusingEditor):
     """Looks at a module, builds ops in it, and records why.
 
@@ -53,15 +78,14 @@ class Rewriter(FusingEditor):
     """
 
     def __init__(
-        self, module: ir.Module, options: Any, target: Target, numerics: str, tuner: Tuner | None
+        self, module: ir.Module, options: Any, setting: Setting, analyses: Analyses | None = None
     ) -> None:
-        super().__init__(module, target.platforms)
+        super().__init__(module, setting.templates, analyses)
         self.options = options
-        self.target = target
-        self.numerics = numerics
+        self.target = setting.target
+        self.numerics = setting.numerics
         self.firings = 0
-        self._tuner = tuner
-        self._placement = placement.Placement(module)
+        self._setting, self._tuner = setting, setting.tuner
         self._remarks: list[Remark] = []
         self._attempt: Attempt | None = None
 
@@ -80,15 +104,20 @@ class Rewriter(FusingEditor):
                 self._attempt.is_screened_out = True
             raise
 
-    def expect(self, value: Value, *names: str) -> Op:
-        """The op that computes `value`. Declines unless it has one of these names."""
-        op = value.owner
+    @overload
+    def expect(self, value: Value, *names: type[ViewT]) -> ViewT: ...
+    @overload
+    def expect(self, value: Value, *names: str | type[Op]) -> Op: ...
+    def expect(self, value: Value, *names: Any) -> Any:
+        """The op that computes `value`. Declines unless it has one of these names or views."""
+        op, names = value.owner, names_of(*names)
         if op is None or op.name not in names:
             found = "an argument" if op is None else op.name
             self.decline(f"expected {' or '.join(names)}, found {found}")
         return op
 
     def allows(self, level: str) -> bool:
+        """Whether the user's level is at least this one."""
         return levels.allows(self.numerics, level)
 
     def require_numerics(self, level: str, why: str = "") -> None:
@@ -105,15 +134,15 @@ class Rewriter(FusingEditor):
 
     def is_on_host(self, op: Op) -> bool:
         """Whether the user has it run on the host, whatever the target."""
-        return self._placement.is_on_host(self._raw(op))
+        return self._analyses.placement.is_on_host(self._raw(op))
 
     def is_nested(self, op: Op) -> bool:
         """Whether it is in a loop or a branch, through calls too."""
-        return self._placement.is_nested(self._raw(op))
+        return self._analyses.placement.is_nested(self._raw(op))
 
     def may_be_nested(self, op: Op) -> bool:
         """Whether it is nested, or in a jit that another may have put in a loop or a branch."""
-        return self._placement.may_be_nested(self._raw(op))
+        return self._analyses.placement.may_be_nested(self._raw(op))
 
     def shards(self) -> dict[Op, int]:
         """Into how many parts the partitioner will cut each op's work, or 0 if it will add a
@@ -159,7 +188,7 @@ class Rewriter(FusingEditor):
         """A Rewriter on a copy of the module as it stands, to try something out on."""
         self._check_open()
         copy = raw.clone_module(self._module)
-        trial = Rewriter(copy, self.options, self.target, self.numerics, tuner=None)
+        trial = Rewriter(copy, self.options, self._setting.untuned())
         try:
             yield trial
         finally:

@@ -1,21 +1,17 @@
 """A rule: a function from one op to its replacement."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import Any
 
 from ..errors import Declined, Error, describe
-from ..ir.handles import Op, Value
+from ..ir.handles import Op, Value, names_of
 from . import numerics as levels
 
-if TYPE_CHECKING:
-    from .rewriter import Rewriter
-
-RuleFunction = Callable[[Op, "Rewriter"], Value | Sequence[Value] | dict[Value, Value]]
+# It takes the op and a Rewriter.
+RuleFunction = Callable[[Any, Any], Value | Sequence[Value] | dict[Value, Value]]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -23,9 +19,10 @@ class Rule:
     function: RuleFunction
     _roots: tuple[str, ...]
     numerics: str
-    only: Callable[[Op], object] | None = None
+    only: Callable[[Any], object] | None = None
     once: bool = False
     in_reducers: bool = False
+    for_floats: str | None = None
 
     @property
     def roots(self) -> tuple[str, ...]:
@@ -58,13 +55,15 @@ class Candidate:
 
 
 def rule(
-    *roots: str,
+    *roots: str | type[Op],
     numerics: str = levels.DEFAULT,
-    only: Callable[[Op], object] | None = None,
+    only: Callable[[Any], object] | None = None,
     once: bool = False,
     in_reducers: bool = False,
+    for_floats: str | None = None,
 ) -> Callable[[RuleFunction], Rule]:
-    """Makes a rule for ops with one of these names. `numerics` is the level that it needs.
+    """Makes a rule for ops with one of these views or names. `numerics` is the level that it needs,
+    and `for_floats` a higher one that it needs if the op has a float or complex result.
 
     The function returns the op's replacement, or declines with a reason. The first line of its
     docstring, by convention `before -> after`, is what `explain` shows when it fires.
@@ -74,10 +73,15 @@ def rule(
     Only with `in_reducers` does it see the bodies of reductions, sorts and scatters, where XLA
     allows nothing but arithmetic on scalars.
     """
-    if not roots or not all(isinstance(root, str) for root in roots):
+    is_view = (isinstance(root, type) and issubclass(root, Op) and root.names for root in roots)
+    if not roots or not all(
+        v or isinstance(root, str) for v, root in zip(is_view, roots, strict=True)
+    ):
         raise Error('a rule names the ops that it applies to, as in @rule("stablehlo.add")')
-    levels.check(numerics)
-    return lambda function: Rule(function, roots, numerics, only, once, in_reducers)
+    for level in (numerics, for_floats or numerics):
+        levels.check(level)
+    names = names_of(*roots)
+    return lambda function: Rule(function, names, numerics, only, once, in_reducers, for_floats)
 
 
 def name_of(function: object) -> str:

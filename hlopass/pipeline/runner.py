@@ -6,12 +6,15 @@ import time
 from jax.extend.mlir import ir
 
 from ..errors import Declined, Error, describe
-from ..ir import fences, locations, raw, sealing, text
+from ..formats import text
+from ..ir import locations, raw
+from ..transform import fences, sealing
+from ..transform.tracing import Templates
 from . import building, gate, numerics, options, remarks
 from .registry import Registry
 from .remarks import Remark
-from .rewriter import Tuner
-from .steps import Outcome, PassStep, Setting, Step
+from .rewriter import Setting, Tuner
+from .steps import Outcome, PassStep, Step, Workspace
 from .target import Target, warn_of_untested_jax
 
 
@@ -66,7 +69,8 @@ class Pipeline:
             )
         observer = observer or Observer()
         found: list[Remark] = []
-        setting = Setting(target, self.numerics, self.tuner)
+        setting = Setting(target, self.numerics, self.tuner, Templates(target.platforms))
+        space = Workspace(module, setting)
         with module.context, ir.Location.unknown():
             signature = str(text.signature(module))
             for index, step in enumerate(self.steps):
@@ -75,12 +79,15 @@ class Pipeline:
                 observer.before(step, module)
                 start = time.perf_counter()
                 step, verdicts = self._tuned(step, self.steps[index + 1 :], module, target)
-                outcome = self._run_step(step, module, setting, is_tuned=verdicts is not None)
+                outcome = self._run_step(step, space, is_tuned=verdicts is not None)
                 outcome = Outcome(outcome.changed, (*outcome.remarks, *(verdicts or ())))
                 if keep_signature and str(text.signature(module)) != signature:
                     raise Error(f"pass '{step.name}' changed the program's arguments or results")
                 observer.after(step, module, outcome, time.perf_counter() - start)
                 found += outcome.remarks
+            space.forget()
+            if self.steps:
+                setting.spell_out_markers(module)
             if self.steps and "cuda" in target.platforms:
                 found += map(_fenced, fences.add_missing(module))
         return found
@@ -107,13 +114,14 @@ class Pipeline:
         verdict = f"timed {len(variants)} settings; the best measured at {speedup:.2f}x the usual"
         return variants[winner], [Remark("fired", step.name, verdict)]
 
-    def _run_step(self, step: Step, module: ir.Module, setting: Setting, is_tuned: bool) -> Outcome:
+    def _run_step(self, step: Step, space: Workspace, is_tuned: bool) -> Outcome:
         try:
-            with sealing.hidden(module) as sealed:
-                outcome = step.run(module, setting)
+            with sealing.hidden(space.module) as sealed:
+                outcome = step.run(space)
+                if outcome.changed or sealed:  # whose stand-ins are about to go
+                    space.forget()
             if outcome.changed:
-                setting.prepared.clear()
-                module.operation.verify()
+                space.module.operation.verify()
         except ir.MLIRError as error:
             what = "produced invalid IR" if "Verification" in error.message else "failed"
             cause, place = text.diagnosis(error)

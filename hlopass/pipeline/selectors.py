@@ -9,8 +9,9 @@ from typing import Any
 
 import lark
 
+from ..analysis import costs
 from ..errors import Declined, UsageError, suggestion
-from ..ir import costs, values
+from ..ir import values
 from ..ir.handles import Op
 from . import syntax
 from .syntax import Word

@@ -9,13 +9,14 @@ from typing import Protocol
 
 from jax.extend.mlir import ir
 
+from ..analysis.cache import Analyses
 from ..errors import Declined, Error
-from ..ir import inlining, merging, raw
+from ..ir import raw
+from ..transform import cse, inlining
 from . import driver, rules
 from .passes import Pass
 from .remarks import Remark
-from .rewriter import Rewriter, Tuner
-from .target import Target
+from .rewriter import Rewriter, Setting
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,16 +25,35 @@ class Outcome:
     remarks: tuple[Remark, ...] = ()
 
 
-@dataclasses.dataclass(frozen=True)
-class Setting:
-    """What the steps of one run share."""
+class Workspace:
+    """A module in the course of a run, with what is known of it since it last changed."""
 
-    target: Target
-    numerics: str
-    tuner: Tuner | None
-    # By how it was prepared, a copy of the module that an earlier pass left unchanged. Whoever
-    # changes the module clears this.
-    prepared: dict[tuple[float, bool], ir.Module] = dataclasses.field(default_factory=dict)
+    def __init__(self, module: ir.Module, setting: Setting) -> None:
+        self.module, self.setting = module, setting
+        self.forget()
+
+    def forget(self) -> None:
+        """After a change."""
+        self._analyses: Analyses | None = None
+        self._copies: dict[tuple[float, bool], tuple[ir.Module, Analyses | None]] = {}
+
+    @property
+    def analyses(self) -> Analyses:
+        self._analyses = self._analyses or Analyses(self.module)
+        return self._analyses
+
+    def run_prepared(self, how: tuple[float, bool], run: Callable[[], Outcome]) -> Outcome:
+        """On a copy with small calls inlined and equal ops merged, which stays if it changes."""
+        if how not in self._copies:
+            self._copies[how] = _prepared(self.module, *how), None
+        other, known = self._copies.pop(how)
+        raw.swap_contents(self.module, other)
+        own, self._analyses = self._analyses, known
+        outcome = run()
+        if not outcome.changed:
+            raw.swap_contents(self.module, other)
+            self._copies[how], self._analyses = (other, self._analyses), own
+        return outcome
 
 
 class Step(Protocol):
@@ -44,7 +64,7 @@ class Step(Protocol):
     def is_named(self) -> bool:
         """Whether the user asked for it, and so expects it to change something."""
 
-    def run(self, module: ir.Module, setting: Setting) -> Outcome: ...
+    def run(self, space: Workspace) -> Outcome: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,30 +76,24 @@ class PassStep:
     def name(self) -> str:
         return self.options.name
 
-    def run(self, module: ir.Module, setting: Setting) -> Outcome:
-        if reason := self.options.unsupported(setting.target):
+    def run(self, space: Workspace) -> Outcome:
+        if reason := self.options.unsupported(space.setting.target):
             return Outcome(False, (Remark("declined", self.name, reason),))
-        if not (self.is_named or self.options.is_default(setting.target)):
+        if not (self.is_named or self.options.is_default(space.setting.target)):
             return Outcome(False)
 
         with _collection_paused():
             roots = driver.roots(self.options.enabled_rules)
-            if not (self.options.sees_through_calls or raw.contains(module.operation, roots)):
-                return self._run(module, setting)
+            if not (self.options.sees_through_calls or (roots and space.analyses.ops(roots))):
+                return self._run(space)
             # Rules must see across calls; but if none fires, the module stays as it came.
             # A shared function is in another scope at each of its calls.
             limit = math.inf if self.options.selector.scopes else inlining.MAX_SHARED_OPS
             how = 0 if "func.call" in roots else limit, self.options.merges_duplicates
-            other = setting.prepared.pop(how, None) or _prepared(module, *how)
-            raw.swap_contents(module, other)
-            outcome = self._run(module, setting)
-            if not outcome.changed:
-                raw.swap_contents(module, other)
-                setting.prepared[how] = other
-            return outcome
+            return space.run_prepared(how, lambda: self._run(space))
 
-    def _run(self, module: ir.Module, setting: Setting) -> Outcome:
-        rw = Rewriter(module, self.options, setting.target, setting.numerics, setting.tuner)
+    def _run(self, space: Workspace) -> Outcome:
+        rw = Rewriter(space.module, self.options, space.setting, space.analyses)
         try:
             self.options.run(rw)
         except Declined as reason:
@@ -98,8 +112,8 @@ class NativeStep:
     pipeline: str  # in MLIR's
     is_named = True
 
-    def run(self, module: ir.Module, setting: Setting) -> Outcome:
-        return _opaque(self.name, module, lambda: raw.run_native(module, self.pipeline))
+    def run(self, space: Workspace) -> Outcome:
+        return _opaque(self.name, space, lambda: raw.run_native(space.module, self.pipeline))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -111,13 +125,13 @@ class CallableStep:
     def name(self) -> str:
         return rules.name_of(self.function)
 
-    def run(self, module: ir.Module, setting: Setting) -> Outcome:
+    def run(self, space: Workspace) -> Outcome:
         def call() -> None:
-            returned = self.function(module)
-            if isinstance(returned, ir.Module | str) and returned is not module:
+            returned = self.function(space.module)
+            if isinstance(returned, ir.Module | str) and returned is not space.module:
                 raise Error("it returned a new module, but must change the one it is given")
 
-        return _opaque(self.name, module, call)
+        return _opaque(self.name, space, call)
 
 
 def _prepared(module: ir.Module, max_shared_ops: float, merges: bool) -> ir.Module:
@@ -125,7 +139,7 @@ def _prepared(module: ir.Module, max_shared_ops: float, merges: bool) -> ir.Modu
     if max_shared_ops:
         inlining.expose(copy, max_shared_ops)
     if merges:
-        merging.merge_duplicates(copy)
+        cse.merge_duplicates(copy)
     return copy
 
 
@@ -142,8 +156,10 @@ def _collection_paused() -> Iterator[None]:
             gc.enable()
 
 
-def _opaque(name: str, module: ir.Module, run: Callable[[], object]) -> Outcome:
-    """Runs a step that does not tell what it did."""
+def _opaque(name: str, space: Workspace, run: Callable[[], object]) -> Outcome:
+    """Runs a step that does not tell what it did, and knows nothing of markers."""
+    space.setting.spell_out_markers(module := space.module)
+    space.forget()
     before = raw.fingerprint(module)
     run()
     module.operation.verify()  # invalid IR is not safe to serialize

@@ -8,19 +8,22 @@ from typing import Any
 import lark
 
 from ..errors import UsageError, suggestion
-from ..ir import text
+from ..formats import text
 
-_GRAMMAR = r"""
+NAME = r"[A-Za-z_][\w.-]*"
+_GRAMMAR = (
+    r"""
     items: (item ("," item)*)?
     item: NAME options? | NAME "(" items ")"
     options: "{" (option ","?)* "}"
     option: NAME ("=" (QUOTED | WORD))?
 
-    NAME: /[A-Za-z_][\w.-]*/
     QUOTED: /"(\\.|[^"\\])*"/ | /'(\\.|[^'\\])*'/
     WORD: /[^\s,{}()"'=]+/
     %ignore /\s+/
 """
+    + f"NAME: /{NAME}/"
+)
 _TERMINALS = {
     "NAME": "a name", "QUOTED": "a value", "WORD": "a value", "COMMA": "','", "EQUAL": "'='",
     "LBRACE": "'{'", "RBRACE": "'}'", "LPAR": "'('", "RPAR": "')'", "$END": "the end",

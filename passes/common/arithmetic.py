@@ -5,13 +5,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import lax
-
-
-def filled(shape: tuple[int, ...], number: float, dtype: np.dtype) -> jax.Array:
-    """From a `Value.constant`, which may spell an unsigned number as a negative one."""
-    return lax.broadcast(np.array(number).astype(dtype), shape)
 
 
 def pairwise(combine: Callable[[Any, Any], jax.Array], terms: Iterable[jax.Array]) -> jax.Array:

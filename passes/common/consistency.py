@@ -9,10 +9,11 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 
 from hlopass import Op, Rewriter, SelectivePass
+from hlopass.cpu import fusion
+from hlopass.ops import Dot, Reduce
 
-from . import fusion, twins
+from . import twins
 from .pinning import Neighbourhood
-from .reducers import is_sum
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,13 +80,13 @@ class _Veto:
 
 def _is_ordered_by_llvm(op: Op) -> bool:
     """A sum that is kept from YNNPACK. LLVM orders its terms by the code around it."""
-    return op.name == "stablehlo.reduce" and twins.rounds(op) and not is_sum(op)
+    return isinstance(op, Reduce) and twins.rounds(op) and not op.is_sum
 
 
 def _fused_with(ops: list[Op]) -> set[Op]:
     """These, and the ops whose rules could take one of them in."""
     found = set(ops)
-    pending = [op for op in ops if op.name in fusion.FUSIBLE or op.name == "stablehlo.dot_general"]
+    pending = [op for op in ops if op.name in fusion.FUSIBLE or isinstance(op, Dot)]
     while pending:
         users = {user for value in pending.pop().results for user in value.users} - found
         found |= users

@@ -9,33 +9,33 @@ import collections
 import functools
 from collections.abc import Callable, Iterable, Iterator
 
-from jax import lax
-
 from hlopass import Op, Rewriter, Value
+from hlopass.cpu import fusion, ynnpack
 from hlopass.ir.kinds import ELEMENTWISE, TRANSCENDENTAL, named
-
-from . import fusion, hints
-from .reducers import is_sum
+from hlopass.ops import Boundary, Function, Reduce
+from hlopass.transform import hints
 
 # XLA computes each of these once, and stores it for its readers.
 _NOT_COPIED = {n for n in TRANSCENDENTAL if n.startswith("stablehlo.")} - fusion.PRODUCTS
 # A multiply still fuses into an add through these.
-_TRANSPARENT = fusion.MOVES | named("stablehlo", "convert negate optimization_barrier select")
+_TRANSPARENT = (
+    fusion.MOVES | Boundary.names | named("stablehlo", "convert negate optimization_barrier select")
+)
 # XLA or LLVM writes these out as arithmetic that may start with an add.
 _EXPANDED = named("stablehlo", "exponential_minus_one log_plus_one remainder")
 _CALL, _RETURN = "func.call", "func.return"
-# YNNPACK takes no smaller array, so those can all share one zero.
-_MIN_SALTED_SIZE, _SALTS = 4096, 64
+_SALTS = 64
 
 Pin = Callable[[Value, Rewriter], Value]
 
 
 def store(value: Value, rw: Rewriter) -> Value:
-    return rw.emit(hints.stored if rw.target.platform == "cpu" else lax.optimization_barrier, value)
+    return rw.emit(hints.stored, value)
 
 
 def rounded(value: Value, rw: Rewriter, salt: int) -> Value:
-    return rw.emit(hints.rounded, value, salt=salt % _SALTS * (value.size >= _MIN_SALTED_SIZE))
+    """The arrays that are too small for YNNPACK can all have one salt."""
+    return hints.round_value(rw, value, salt % _SALTS * (value.size >= ynnpack.MIN_SIZE))
 
 
 def cheapest(op: Op, rw: Rewriter, salt: int) -> Pin:
@@ -111,14 +111,14 @@ class Neighbourhood:
         """XLA inlines each call, also that of a hlopass.jit inside another jit."""
         if op.name != _RETURN:
             return op.name == _CALL
-        is_private = op.parent is not None and op.parent.attr("sym_visibility") == "private"
+        is_private = isinstance(op.parent, Function) and not op.parent.is_public
         return is_private or self._rw.may_be_nested(op)
 
     def _is_open(self, value: Value) -> bool:
         """Whether it is a product that an add could take in. A sum of all its elements may: that
         is a part of the sum's own rounding."""
         op = value.owner
-        if not (fusion.is_inexact(value) and fusion.is_wide(value)):
+        if not (value.is_inexact and fusion.is_wide(value)):
             return False
         if op is None:  # the caller may have computed it as one
             is_product = any(self._is_in_a_callee(user) for user in value.users)
@@ -133,19 +133,17 @@ class Neighbourhood:
 
     def _is_in_a_callee(self, op: Op) -> bool:
         main = op.parent
-        return main is not None and main.attr("sym_name") == "main" and self._rw.may_be_nested(main)
+        return isinstance(main, Function) and main.symbol == "main" and self._rw.may_be_nested(main)
 
     def _may_add(self, op: Op) -> bool:
-        if op.name in fusion.SUMS:
-            return not hints.is_rounding(op)
-        if op.name == "stablehlo.reduce" and is_sum(op):
+        if isinstance(op, Reduce) and op.is_sum:
             return op.operands[0].size == op.result.size  # XLA drops a sum of one term
-        return op.name in _EXPANDED or self._hides_readers(op)
+        return op.name in fusion.SUMS or op.name in _EXPANDED or self._hides_readers(op)
 
 
 def _must_be_stored(value: Value) -> bool:
     op = value.owner
-    if op is None or op.name not in ELEMENTWISE or not fusion.is_inexact(value):
+    if op is None or op.name not in ELEMENTWISE or not value.is_inexact:
         return False
     if fusion.is_wide(value):  # XLA writes CHLO's functions out as polynomials
         return op.name in TRANSCENDENTAL and op.name.startswith("chlo.")

@@ -10,14 +10,27 @@ import functools
 from collections.abc import Iterator, Sequence
 
 from hlopass import Op, Rewriter, Value
-from hlopass.ir import numbering
-from hlopass.ir.kinds import BROADCAST, CONTROL_FLOW, ELEMENTWISE, named
+from hlopass.analysis import value_numbering
+from hlopass.cpu import fusion
+from hlopass.ir.kinds import CONTROL_FLOW, ELEMENTWISE, named
+from hlopass.ops import (
+    Barrier,
+    Broadcast,
+    Loop,
+    Marker,
+    Reduce,
+    Reshape,
+    Rounded,
+    Stored,
+    Transpose,
+    Window,
+)
+from hlopass.transform.arrays import filled
 
-from . import arithmetic, fusion, hints, pinning
+from . import pinning
 
-_VIEWS = {BROADCAST, "stablehlo.reshape", "stablehlo.transpose"}
-_REDUCTIONS = named("stablehlo", "reduce reduce_window")
-_JOINING = fusion.FUSIBLE | _REDUCTIONS
+_VIEWS = Broadcast | Reshape | Transpose | Rounded
+_JOINING = fusion.FUSIBLE | Reduce.names | Window.names
 _SUMMING = named("stablehlo", "convolution dot_general select_and_scatter")
 
 
@@ -39,7 +52,7 @@ class Group:
             _sink_constants(op, rw)
         sides = []
         for value in (v for v in (*self.inputs, *self.outputs) if v.is_alive and v.users):
-            if not all(map(_is_a_store, value.users)):
+            if not all(isinstance(user, Stored) for user in value.users):
                 rw.redirect(value, functools.partial(pinning.store, rw=rw))
             sides += [value, *(user.results[-1] for user in value.users)]
         return sides
@@ -47,9 +60,9 @@ class Group:
 
 def groups(rw: Rewriter, is_merged: bool = True) -> list[Group]:
     """Those in which anything rounds. `is_merged` is whether no block has duplicates."""
-    if is_merged and not rw.ops(*CONTROL_FLOW, "func.call", "stablehlo.optimization_barrier"):
+    if is_merged and not rw.ops(*CONTROL_FLOW, "func.call", Barrier, Marker):
         return []
-    classes = [own for own in numbering.twins(rw.ops(), hints.source) if _is_plain(own[0])]
+    classes = [own for own in value_numbering.twins(rw.ops()) if _is_plain(own[0])]
     class_of = {op: index for index, own in enumerate(classes) for op in own}
     leaders, loose = list(range(len(classes))), set[int]()
 
@@ -83,7 +96,7 @@ def _group(classes: list[list[Op]], loose: list[list[Op]]) -> Group:
         value
         for value in dict.fromkeys(read)
         if (op := value.owner) is not None and op.name in _JOINING | _SUMMING and op not in inside
-        if fusion.is_inexact(value) and not fusion.is_constant(value)
+        if value.is_inexact and not fusion.is_constant(value)
     ]
 
     def leaves(op: Op, value: Value) -> bool:
@@ -104,16 +117,12 @@ def _group(classes: list[list[Op]], loose: list[list[Op]]) -> Group:
 def _sink_constants(op: Op, rw: Rewriter) -> None:
     """JAX may hoist a constant out of one loop and not another. LLVM vectorizes a sum, and so
     orders its terms, by what it can see."""
-    loop = op.parent
-    if loop is None or loop.name != "stablehlo.while":
-        return
-    for start, before, after in numbering.slots(loop):
-        if before is after and before in op.operands and start.constant is not None:
+    for carry in op.parent.carries if isinstance(op.parent, Loop) else ():
+        start = carry.start
+        if carry.is_invariant and carry.before in op.operands and start.constant is not None:
             with rw.at(op):
-                own = rw.emit(
-                    arithmetic.filled, shape=start.shape, number=start.constant, dtype=start.dtype
-                )
-                rw.substitute([op], {before: own})
+                own = rw.emit(filled, shape=start.shape, number=start.constant, dtype=start.dtype)
+                rw.substitute([op], {carry.before: own})
 
 
 def _is_plain(op: Op) -> bool:
@@ -133,10 +142,10 @@ def _joins(value: Value, reader: Op, twins: dict[Op, int] | dict[Op, None]) -> b
 
 def rounds(op: Op) -> bool:
     """Whether its bits could depend on what is around it, or on a rule."""
-    if not any(map(fusion.is_inexact, op.results)):
+    if not any(value.is_inexact for value in op.results):
         return False
-    if op.name in _REDUCTIONS:
-        return any(inner.name in fusion.SUMS | fusion.PRODUCTS for inner in op.blocks[0])
+    if isinstance(op, Reduce | Window):
+        return op.rounds
     if op.name in fusion.SUMS and fusion.is_wide(op.result):
         return fusion.has_constant(op)  # XLA gathers the constants of a chain of them
     if op.name == "stablehlo.convert":
@@ -146,18 +155,11 @@ def rounds(op: Op) -> bool:
 
 def _sources(op: Op) -> Iterator[Value]:
     for value in op.operands:
-        while (owner := value.owner) is not None and (
-            owner.name in _VIEWS or hints.is_rounding(owner)
-        ):
+        while isinstance(owner := value.owner, _VIEWS):
             value = owner.operands[0]
         yield value
 
 
 def _readers(value: Value) -> Iterator[Op]:
     for user in value.users:
-        is_passed = user.name in _VIEWS or hints.is_rounding(user)
-        yield from _readers(user.result) if is_passed else [user]
-
-
-def _is_a_store(op: Op) -> bool:
-    return op.name == "stablehlo.while" and hints.source(op.results[-1]) is not None
+        yield from _readers(user.result) if isinstance(user, _VIEWS) else [user]

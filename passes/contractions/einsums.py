@@ -1,19 +1,17 @@
-"""Arrays with labelled axes, and the product of two."""
+"""The product of two arrays with labelled axes."""
 
-import dataclasses
 import functools
 import itertools
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
-from hlopass import Declined, Op
+from hlopass import Declined
+from hlopass.ops import Dot
+from hlopass.transform.arrays import Labelled, wide
 
-DOT = "stablehlo.dot_general"
 PRECISIONS = ("DEFAULT", "HIGH", "HIGHEST")
 
 Labels = tuple[Any, ...]
@@ -22,51 +20,16 @@ Labels = tuple[Any, ...]
 _BLOCK, _BLOCKS = 256, "blocks"
 
 
-@dataclasses.dataclass(frozen=True)
-class Labelled:
-    array: jax.Array
-    labels: Labels
-
-    def to(self, labels: Labels, shape: Sequence[int]) -> jax.Array:
-        """Transposed, and broadcast along the labels that it lacks."""
-        own = sorted(self.labels, key=labels.index)
-        ordered = self.array.transpose([self.labels.index(label) for label in own])
-        return lax.broadcast_in_dim(ordered, shape, [labels.index(label) for label in own])
-
-    def summed(self, kept: Collection[Hashable]) -> "Labelled":
-        axes = [axis for axis, label in enumerate(self.labels) if label not in kept]
-        total = self.array.astype(wide(self.array.dtype)).sum(axes, wide(self.array.dtype))
-        labels = tuple(label for label in self.labels if label in kept)
-        return Labelled(total.astype(self.array.dtype), labels) if axes else self
-
-
-def wide(dtype: Any) -> np.dtype:
-    """To sum in."""
-    is_narrow = jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4
-    return np.dtype(np.float32) if is_narrow else dtype
-
-
-def labels_of(dot: Op, result: Labels, fresh: Sequence[Hashable]) -> tuple[Labels, Labels]:
-    """Those of its operands, given its result's. The summed axes take the first of `fresh`."""
-    numbers, sides = dot.attr("dot_dimension_numbers"), []
-    free = iter(result[len(numbers.lhs_batching_dimensions) :])
-    for value, name in zip(dot.operands, ("lhs", "rhs"), strict=True):
-        own = dict(zip(getattr(numbers, f"{name}_batching_dimensions"), result, strict=False))
-        own |= dict(zip(getattr(numbers, f"{name}_contracting_dimensions"), fresh, strict=False))
-        sides.append(tuple(own[a] if a in own else next(free) for a in range(value.ndim)))
-    return sides[0], sides[1]
-
-
-def precision_of(dot: Op) -> str:
+def precision_of(dot: Dot) -> str:
     """The higher of its operands'. Declines for a product that is more than a sum of products."""
-    if dot.attr("algorithm") is not None:
+    if dot.algorithm is not None:
         raise Declined("it asks for a particular algorithm")
     dtypes = [value.dtype for value in (*dot.operands, dot.result)]
     kinds = {"f" if jnp.issubdtype(dtype, jnp.floating) else dtype.kind for dtype in dtypes}
     is_narrowing = max(dtype.itemsize for dtype in dtypes) > dtypes[-1].itemsize
     if kinds not in ({"f"}, {"i"}, {"u"}, {"c"}) or is_narrowing or dtypes[0] != dtypes[1]:
         raise Declined("a product of {} and {} into {} is not supported".format(*dtypes))
-    return max(dot.attr("precision_config") or PRECISIONS[:1], key=PRECISIONS.index)
+    return max(dot.precision or PRECISIONS[:1], key=PRECISIONS.index)
 
 
 def product(

@@ -5,17 +5,16 @@ import itertools
 import math
 
 from hlopass import Declined, Op, Value
-from hlopass.ir import costs, producers
+from hlopass.analysis import costs
+from hlopass.cpu.thresholds import Ordering
+from hlopass.ops import Dot, Reduce, Structured, find, is_move
 
-from ..common.reducers import is_sum
 from . import einsums, masks
-from .einsums import DOT, PRECISIONS, Labels
+from .einsums import PRECISIONS, Labels
 
-REDUCE, MULTIPLY = "stablehlo.reduce", "stablehlo.multiply"
+MULTIPLY = "stablehlo.multiply"
+_COMPUTING = {MULTIPLY, *Dot.names, *Reduce.names}
 MAX_FACTORS = 10
-
-# In elements stored or loaded: a multiply-add in the matrix library, and an op in a loop.
-IN_LIBRARY, IN_LOOP = 1 / 24, 1 / 4
 
 
 class _ReadTwice(Exception):
@@ -24,25 +23,20 @@ class _ReadTwice(Exception):
 
 def joins(op: Op) -> bool:
     """Whether the op can be part of a group, judging by its kind."""
-    if op.name in (DOT, MULTIPLY):
-        return True
-    if op.name == REDUCE:
-        return is_sum(op)
-    return (
-        bool(op.operands)
-        and op.operands[0].is_static
-        and len(op.results) == 1
-        and producers.is_move(op)
-    )
+    if op.name in _COMPUTING:
+        return not isinstance(op, Reduce) or op.is_sum
+    return all(value.is_static for value in op.operands) and is_move(op)
 
 
 def mask_of(op: Op) -> masks.Mask | None:
     """The mask outside which the op gives zero, if one is known."""
-    if op.name == "stablehlo.select":
-        mask = masks.read(op.operands[0])
-        return mask if mask and op.operands[2].constant == 0 else None
-    is_converted = op.name == "stablehlo.convert" and op.operands[0].dtype == bool
-    return masks.read(op.operands[0]) if is_converted else None
+    is_near = op.name in ("stablehlo.select", "stablehlo.convert")  # quickly, for the many others
+    found = find(op, "select(mask, _, 0) or convert(mask)") if is_near else None
+    return masks.read(found.mask) if found and found.mask.dtype == bool else None
+
+
+def has_algorithm(op: Op) -> bool:
+    return isinstance(op, Dot) and op.algorithm is not None
 
 
 class Group:
@@ -92,7 +86,7 @@ class Group:
         op = value.owner
         if op is not None and op.is_beside(self._root) and value not in self._leaves:
             is_private = value.is_read_only_by(self._ops)
-            is_view = op.name not in (DOT, MULTIPLY, REDUCE)
+            is_view = op.name not in _COMPUTING
             if self._is_diagonal(op, labels, share * is_private):
                 return
             if joins(op) and (is_view or self._is_of_a_kind(op)):
@@ -103,38 +97,27 @@ class Group:
         self.factors.append((value, labels))
 
     def _is_of_a_kind(self, op: Op) -> bool:
-        is_plain = op.attr("algorithm") is None and self._open < MAX_FACTORS
+        is_plain = not has_algorithm(op) and self._open < MAX_FACTORS
         dtype = self._root.result.dtype
         return is_plain and all(x.is_static and x.size and x.dtype == dtype for x in op.operands)
 
     def _expand(self, op: Op, labels: Labels, share: float) -> None:
-        if op.name in (DOT, MULTIPLY, REDUCE) and op in self._ops:
+        if op.name in _COMPUTING and op in self._ops:
             raise _ReadTwice(op.result)
         self._ops.add(op)
-        first = op.operands[0]
-        if op.name == DOT:
-            axes = op.attr("dot_dimension_numbers").lhs_contracting_dimensions
-            sides = einsums.labels_of(op, labels, self._fresh(tuple(first.shape[a] for a in axes)))
+        assert isinstance(op, Structured)
+        summed = op.indexing.dims[op.result.ndim :] if op.name in _COMPUTING else ()
+        sides = op.indexing.follow(labels, self._fresh(tuple(dim.size for dim in summed)))
+        if isinstance(op, Dot):
             moved = sum(value.size for value in (*op.operands, op.result))
-            self.cost += share * (costs.flops(op) / 2 * IN_LIBRARY + moved)
+            self.cost += share * (costs.flops(op) / 2 * Ordering.in_library + moved)
             self.precision = max(self.precision, einsums.precision_of(op), key=PRECISIONS.index)
-        elif op.name == MULTIPLY:
-            sides = labels, labels
-            self.cost += share * op.result.size * IN_LOOP
-        elif op.name == REDUCE:
-            summed = sorted(op.attr("dimensions"))
-            fresh, kept = iter(self._fresh(tuple(first.shape[a] for a in summed))), iter(labels)
-            own = tuple(next(fresh if axis in summed else kept) for axis in range(first.ndim))
-            self.cost += share * first.size * IN_LOOP
-            self.precision = PRECISIONS[-1]  # a GPU sums these products in full precision
-            self._visit(first, own, share)
-            return
-        else:
-            names = {old: labels[new] for new, old in producers.source_axes(op).items()}
-            self._visit(first, tuple(map(names.get, range(first.ndim))), share)
-            return
-        self._open += 1
-        for operand, own in zip(op.operands, sides, strict=True):
+        elif op.name in _COMPUTING:
+            self.cost += share * op.operands[0].size * Ordering.in_loop
+        if isinstance(op, Reduce):  # a GPU sums these products in full precision
+            self.precision, sides = PRECISIONS[-1], sides[:1]
+        self._open += len(sides) - 1
+        for operand, own in zip(op.operands, sides, strict=False):
             self._visit(operand, own, share)
 
     def _is_diagonal(self, op: Op, labels: Labels, share: float) -> bool:
@@ -149,7 +132,7 @@ class Group:
         if one != other:
             self._same[one] = other
         self._ops.add(op)
-        self.cost += share * op.result.size * IN_LOOP
+        self.cost += share * op.result.size * Ordering.in_loop
         if op.name == "stablehlo.select":
             self._visit(op.operands[1], labels, share)
         return True
@@ -167,6 +150,8 @@ def _bypassed(value: Value) -> float:
     """A reader's part of a shared value's cost, if all are products that could do without it.
 
     It is set low, since the others may not."""
+    if value.constant is not None:  # which costs nothing, and may have thousands of readers
+        return 0.0
     try:
         readers = [end for user in value.users for end in _products_after(user)]
     except Declined:
@@ -175,7 +160,7 @@ def _bypassed(value: Value) -> float:
 
 
 def _products_after(op: Op) -> list[Op]:
-    if op.name == DOT:
+    if isinstance(op, Dot):
         return [op]
     if op.name != "stablehlo.transpose":
         raise Declined("it is needed whole")

@@ -7,54 +7,39 @@ import numpy as np
 from jax import lax
 
 from hlopass import Op, Rewriter, Value, rule
-from hlopass.ir import costs, kinds
+from hlopass.analysis import costs
+from hlopass.cpu.thresholds import Lookups
+from hlopass.ops import Broadcast, Dot, Gather, find
+from hlopass.transform.arrays import Labelled
 
 from . import einsums
-from .einsums import DOT, Labelled, Labels
+from .einsums import Labels
 
-# A row must be taken this often on average, and have this many terms, for the work that is saved
-# to outweigh a gather of the results.
-_MIN_REPEATS, _MIN_TERMS, _MIN_FLOPS = 2, 32, 1 << 20
-
-
-def _lookup(value: Value) -> tuple[Op, Value | None] | None:
-    """The gather, and the mask with which `jnp.take` fills in NaNs for indices out of bounds."""
-    op, mask = value.owner, None
-    if op is not None and op.name == "stablehlo.select":
-        mask, taken, fill = op.operands
-        op = taken.owner if fill.constant is not None and np.isnan(fill.constant) else None
-    return (op, mask) if op is not None and op.name == "stablehlo.gather" else None
+# `jnp.take` fills in NaNs for indices out of bounds.
+_LOOKUP = "(rows := gather(...)) or select(_, (rows := gather(...)), nan)"
 
 
-@rule(DOT, numerics="exact", only=lambda op: any(map(_lookup, op.operands)))
-def multiply_before_gather(op: Op, rw: Rewriter) -> Value:
+@rule(Dot, numerics="exact", only=lambda op: any(find(x, _LOOKUP) for x in op.operands))
+def multiply_before_gather(op: Dot, rw: Rewriter) -> Value:
     """table[i] @ w -> (table @ w)[i]"""
-    side, (gather, mask) = next((i, x) for i, v in enumerate(op.operands) if (x := _lookup(v)))
-    numbers, (table, indices) = gather.attr("dimension_numbers"), gather.operands
-    result = tuple(range(op.result.ndim))
-    sides = einsums.labels_of(op, result, range(len(result), len(result) + gather.result.ndim))
-    listed = tuple(x for axis, x in enumerate(sides[side]) if axis not in numbers.offset_dims)
-    rows = list(numbers.collapsed_slice_dims)
-    sizes = [1 if axis in rows else n for axis, n in enumerate(table.shape)]
-    is_by_rows = (
-        len(rows) == 1 and numbers.start_index_map == rows and not numbers.operand_batching_dims
-    )
-    if (
-        not is_by_rows
-        or list(gather.attr("slice_sizes")) != sizes
-        or not op.result.size
-        or not table.size
-    ):
+    side, found = next((i, x) for i, v in enumerate(op.operands) if (x := find(v, _LOOKUP)))
+    gather, filled = rw.expect(found.rows, Gather), find(op.operands[side], "select(mask, ...)")
+    (table, indices), rows = gather.operands, gather.collapsed_axes
+    sides: Any = op.indexing.letters
+    listed = tuple(x for axis, x in enumerate(sides[side]) if axis not in gather.window_axes)
+    sizes = tuple(1 if axis in rows else n for axis, n in enumerate(table.shape))
+    is_by_rows = len(rows) == 1 and gather.indexed_axes == rows and not gather.batch_axes
+    if not is_by_rows or gather.sizes != sizes or not op.result.size or not table.size:
         rw.decline("its gather does not take whole rows of a table")
     if not {*listed}.isdisjoint(sides[1 - side]):
         rw.decline("it sums or pairs along the axes of the indices")
     if gather.result.size <= table.size:
         rw.decline("its gather takes no more rows than the table has")
-    masks = [] if mask is None else [_of_rows(mask, numbers.offset_dims, rw)]
+    masks = [_of_rows(filled.mask, gather.window_axes, rw)] if filled else []
     rw.weigh(_objection, op, gather.result.size / table.size)
     rw.require_unsharded(op)
 
-    others = [sides[side][axis] for axis in numbers.offset_dims]
+    others = [sides[side][axis] for axis in gather.window_axes]
     rw.note(f"multiplies the table's {table.shape[rows[0]]} rows, and not the {indices.size} taken")
     return rw.emit(
         _looked_up,
@@ -70,19 +55,19 @@ def multiply_before_gather(op: Op, rw: Rewriter) -> Value:
     )
 
 
-def _of_rows(mask: Value, offsets: list[int], rw: Rewriter) -> Value:
-    spread = rw.expect(mask, kinds.BROADCAST)
+def _of_rows(mask: Value, offsets: tuple[int, ...], rw: Rewriter) -> Value:
+    spread = rw.expect(mask, Broadcast)
     listing = tuple(axis for axis in range(mask.ndim) if axis not in offsets)
     shape = tuple(mask.shape[axis] for axis in listing)
-    if (spread.attr("broadcast_dimensions"), spread.operands[0].shape) != (listing, shape):
+    if (spread.axes, spread.operands[0].shape) != (listing, shape):
         rw.decline("a mask hides parts of the rows")
     return spread.operands[0]
 
 
 def _objection(op: Op, repeats: float) -> str | None:
-    if repeats < _MIN_REPEATS:
-        return f"it pays only if a row is taken {_MIN_REPEATS} times on average"
-    if costs.flops(op) < max(_MIN_FLOPS, 2 * _MIN_TERMS * op.result.size):
+    if repeats < Lookups.min_repeats:
+        return f"it pays only if a row is taken {Lookups.min_repeats} times on average"
+    if costs.flops(op) < max(Lookups.min_flops, 2 * Lookups.min_terms * op.result.size):
         return "the product is about as quick as a gather of its results"
     return None
 

@@ -5,7 +5,8 @@ import dataclasses
 import numpy as np
 
 from hlopass import Value
-from hlopass.ir import evaluating, producers
+from hlopass.analysis import constants
+from hlopass.ops import Compare, Constant, is_move, long_axes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,21 +26,21 @@ def read(value: Value) -> Mask | None:
     op = value.owner
     if op is None or not value.is_static or not value.size:
         return None
-    if producers.is_move(op):
+    if is_move(op):
         inner = read(op.operands[0])
-        moved = {old: new for new, old in producers.source_axes(op).items()}
+        moved = {old: new for new, old in op.indexing.source_axes.items()}
         return inner and Mask((moved[inner.axes[0]], moved[inner.axes[1]]), inner.indices)
-    if op.name == "stablehlo.constant" and value.dtype == bool:
-        whole = evaluating.known(value)
-        axes = [] if whole is None else producers.long_axes(whole.shape)
+    if isinstance(op, Constant) and value.dtype == bool:
+        whole = constants.known(value)
+        axes = [] if whole is None else long_axes(whole.shape)
         if whole is None or len(axes) != 2:
             return None
         rows, columns = np.nonzero(whole.squeeze())
         return Mask((axes[0], axes[1]), (rows, columns))
-    if op.attr("comparison_direction") != "EQ":
+    if not isinstance(op, Compare) or op.direction != "EQ":
         return None
-    sides = [side for side in map(evaluating.known, op.operands) if side is not None]
-    axes = [axis for side in sides for axis in producers.long_axes(side.shape)]
+    sides = [side for side in map(constants.known, op.operands) if side is not None]
+    axes = [axis for side in sides for axis in long_axes(side.shape)]
     if len(sides) != 2 or len({*axes}) != 2 or any(side.size != max(side.shape) for side in sides):
         return None
     left, right = (side.ravel() for side in sides)

@@ -3,25 +3,23 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import opt_einsum
-from jax import lax
 
 from hlopass import Op, Rewriter, Value, rule
-from hlopass.ir import producers
+from hlopass.cpu.thresholds import Ordering
+from hlopass.ops import Dot, Reduce, is_move
+from hlopass.transform import hints
+from hlopass.transform.arrays import Labelled
 
-from ..common import hints
 from . import einsums, groups
-from .einsums import DOT, Labelled, Labels
-from .groups import IN_LIBRARY, IN_LOOP, MULTIPLY, REDUCE, Group
-
-_MIN_GAIN = 2
-_MIN_SAVING = 1 << 16  # about as many nanoseconds; saving a third of that ran at 0.7x
+from .einsums import Labels
+from .groups import MULTIPLY, Group
 
 Path = tuple[tuple[int, ...], ...]
 
@@ -39,9 +37,9 @@ class _Plan:
 
 def _has_a_group(op: Op) -> bool:
     """Quickly, for the many that have not."""
-    if op.name == REDUCE and len(op.results) > 1:
+    if isinstance(op, Reduce) and len(op.results) > 1:
         return False
-    return any(map(_has_parts, op.operands[: 2 if op.name == DOT else 1]))
+    return any(map(_has_parts, op.operands[: 2 if isinstance(op, Dot) else 1]))
 
 
 def _has_parts(operand: Value) -> bool:
@@ -53,24 +51,24 @@ def _has_parts(operand: Value) -> bool:
         op = (value := pending.pop()).owner
         if op is None or not value.ndim:  # a scalar is a plain factor, whatever computed it
             leaves.append(value)
-        elif op.name in (DOT, REDUCE) or groups.mask_of(op):
+        elif isinstance(op, Dot | Reduce) or groups.mask_of(op):
             return True
         elif op.name == MULTIPLY and len(products) < groups.MAX_FACTORS:
             pending += op.operands if op not in products else ()
             products.add(op)
-        elif producers.is_move(op):
+        elif is_move(op):
             pending.append(op.operands[0])
         else:
             leaves.append(value)
     return bool(products) and all(leaf.shape != operand.shape for leaf in leaves)
 
 
-@rule(DOT, REDUCE, numerics="exact", only=_has_a_group, once=True)
+@rule(Dot, Reduce, numerics="exact", for_floats="fast", only=_has_a_group, once=True)
 def reorder_products(op: Op, rw: Rewriter) -> Value:
     """(a @ b) @ v -> a @ (b @ v), and diag(d) @ a -> d[:, None] * a"""
     dtype = op.result.dtype
     with rw.screening():
-        operands = op.operands if op.name == DOT else op.operands[:1]
+        operands = op.operands if isinstance(op, Dot) else op.operands[:1]
         if (
             not groups.joins(op)
             or dtype.kind == "b"
@@ -101,7 +99,6 @@ def reorder_products(op: Op, rw: Rewriter) -> Value:
         multiplicity=group.multiplicity,
         precision=group.precision,
         dtype=dtype,
-        boundary=hints.stored if rw.target.platform == "cpu" else lax.optimization_barrier,
     )
 
 
@@ -115,8 +112,8 @@ def _is_inside_a_group(op: Op) -> bool:
             return False
         if len({*user.operands}) < len(user.operands) or user.result.dtype != op.result.dtype:
             return False
-        if user.name in (DOT, REDUCE):
-            return user.attr("algorithm") is None and _depth(op) < groups.MAX_FACTORS // 2
+        if isinstance(user, Dot | Reduce):
+            return not groups.has_algorithm(user) and _depth(op) < groups.MAX_FACTORS // 2
         op = user
     return False
 
@@ -125,7 +122,7 @@ def _depth(op: Op) -> int:
     """How many dots lead up to an op in a chain, so that a long one is taken a part at a time."""
     depth = 0
     while depth < groups.MAX_FACTORS and (
-        earlier := [x.owner for x in op.operands if x.owner and x.owner.name == DOT]
+        earlier := [x.owner for x in op.operands if isinstance(x.owner, Dot)]
     ):
         op, depth = earlier[0], depth + 1
     return depth
@@ -136,7 +133,7 @@ def _saving(plan: _Plan) -> float:
 
 
 def _objection(plan: _Plan) -> str | None:
-    if plan.gain < _MIN_GAIN or _saving(plan) < _MIN_SAVING:
+    if plan.gain < Ordering.min_gain or _saving(plan) < Ordering.min_saving:
         return "the cheapest order of its products would save too little"
     return None
 
@@ -145,7 +142,9 @@ def _planned(group: Group) -> _Plan | None:
     """None if no order could beat the present one."""
     terms = [frozenset(labels) - {None} for _, labels in group.factors]
     result = frozenset(group.result) - {None}
-    least = sum(math.prod(map(group.lengths.__getitem__, term)) for term in terms) * IN_LOOP
+    least = (
+        sum(math.prod(map(group.lengths.__getitem__, term)) for term in terms) * Ordering.in_loop
+    )
     if not terms or group.cost <= least:
         return None
     return _Plan(group, *_cheapest(tuple(terms), result, tuple(group.lengths.items())))
@@ -188,16 +187,16 @@ def _price(
         while len(taken) > 1:
             a, b = taken.pop(), taken.pop()
             needed = kept.union(*taken)
-            total += sum(size(x) * IN_LOOP for x, y in ((a, b), (b, a)) if x - needed - y)
+            total += sum(size(x) * Ordering.in_loop for x, y in ((a, b), (b, a)) if x - needed - y)
             a, b = a & (needed | b), b & (needed | a)
             taken.append(out := (a | b) & needed)
             if (a & b) - needed and a ^ b:
-                total += size(a | b) * IN_LIBRARY + size(a) + size(b) + size(out)
+                total += size(a | b) * Ordering.in_library + size(a) + size(b) + size(out)
             else:
-                total += size(a | b) * IN_LOOP * (1 + (out != a | b))
-        total += size(taken[0]) * IN_LOOP * bool(taken[0] - kept)
+                total += size(a | b) * Ordering.in_loop * (1 + (out != a | b))
+        total += size(taken[0]) * Ordering.in_loop * bool(taken[0] - kept)
         terms.append(taken[0] & kept)
-    return max(total, size(result) * IN_LOOP)
+    return max(total, size(result) * Ordering.in_loop)
 
 
 def _contracted(
@@ -209,7 +208,6 @@ def _contracted(
     multiplicity: int,
     precision: str,
     dtype: Any,
-    boundary: Callable[[jax.Array], jax.Array],
 ) -> jax.Array:
     """float16 is widened, since the new intermediates may be larger than any that there were."""
     working = np.dtype(np.float32) if dtype == np.float16 else dtype
@@ -230,7 +228,7 @@ def _contracted(
     y = Labelled(scaled.astype(dtype), total.labels).to(names, shape)
     # A dot's result is stored, so all its readers see the same bits. A product that fuses is not.
     is_fused = all(label in result for own in labels for label in own)
-    return boundary(y) if is_fused and dtype.kind not in "iu" else y
+    return hints.stored(y) if is_fused and dtype.kind not in "iu" else y
 
 
 def _plain(x: jax.Array, labels: Labels) -> Labelled:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -10,63 +11,68 @@ import numpy as np
 from jax import lax
 
 from hlopass import Declined, Op, Rewriter, Value, rule
-from hlopass.ir import costs, evaluating, kinds
+from hlopass.analysis import constants, costs
+from hlopass.cpu.thresholds import Picking
+from hlopass.ir import kinds
+from hlopass.ops import (
+    Broadcast,
+    Dot,
+    DynamicSlice,
+    Elementwise,
+    Gather,
+    Reduce,
+    Reshape,
+    Slice,
+    Transpose,
+    find,
+    match,
+)
+from hlopass.transform import picking
+from hlopass.transform.arrays import Labelled
+from hlopass.transform.picking import POINTS, Picks, Points, Stretch
 
-from ..common import fusion
-from ..common.reducers import is_sum
-from . import masks, picking
-from .einsums import DOT, Labelled, Labels
-from .picking import POINTS, Picker, Picks, Points, Window
+from . import masks, parts
+from .einsums import Labels
 
-_SELECTIONS = ("stablehlo.slice", "stablehlo.dynamic_slice", "stablehlo.gather")
-# What may be used of a product: of rows or columns, and of single entries, which cost a load for
-# each term where the matrix library shares its loads: 1/1000 ran at 5x, and 1/64 at 0.3-0.9x.
-_MAX_SHARE, _MAX_SHARE_OF_ENTRIES = 1 / 2, 1 / 256
-_MIN_FLOPS, _MIN_HALF_FLOPS = 1 << 16, 1 << 22  # float16 ran at 0.7x at a million
-# One of two columns ran at 0.1-0.5x.
-_MIN_SIDE = 16
-# The same for the entries of a stored array that a mask lets into a sum.
-_MAX_MASKED_SHARE, _MIN_MASKED_SIZE = 1 / 16, 1 << 12
+_Selection = Slice | DynamicSlice | Gather
 
 
 def _follows_a_product(op: Op) -> bool:
     """Quickly, for the many that do not."""
     owner = op.operands[0].owner
-    return owner is not None and (owner.name in kinds.ELEMENTWISE or owner.name in _NEAR)
+    return isinstance(owner, Elementwise | Dot | Transpose | Reshape | Broadcast)
 
 
-_NEAR = (DOT, "stablehlo.transpose", "stablehlo.reshape", kinds.BROADCAST)
+@rule(Slice, DynamicSlice, Gather, numerics="exact", only=_follows_a_product)
+def select_before_product(op: _Selection, rw: Rewriter) -> Value:
+    """(a @ b)[i, j] -> (a[i] * b[:, j].T).sum(-1)
 
-
-@rule(*_SELECTIONS, numerics="exact", only=_follows_a_product)
-def select_before_product(op: Op, rw: Rewriter) -> Value:
-    """(a @ b)[i, j] -> (a[i] * b[:, j].T).sum(-1)"""
+    `rounding` through elementwise work
+    """
     value = op.operands[0]
-    readers = [user for user in value.users if user.name in _SELECTIONS]
+    readers = [user for user in value.users if isinstance(user, _Selection)]
     with rw.screening():
-        ops = picking.path(value, readers)
+        ops = parts.path(value, readers)
         if not ops or not op.result.size or any(value in user.operands[1:] for user in readers):
             rw.decline("it does not read a product that is used only in part")
-    picks, finish = _gather(op, rw) if op.name == "stablehlo.gather" else _slice(op)
+    picks, finish = _gather(op, rw) if isinstance(op, Gather) else _slice(op)
     used = sum(user.result.size for user in readers)
     if op.result.size >= value.size:
         rw.decline("it takes as much as there is")
     rw.weigh(_objection, ops, used / value.size, picks, value)
-    if any(fusion.is_inexact(inner.result) for inner in ops) and _may_overlap(readers):
+    if any(inner.result.is_inexact for inner in ops) and _may_overlap(readers):
         rw.decline("two selections may share an entry, and would each round it in their own way")
     part = _picked(value, ops, picks, op, rw)
     rw.note(f"computes the {op.result.size} entries that are used, of {value.size}")
     return rw.emit(_arranged, part, **finish, shape=op.result.shape)
 
 
-def _may_overlap(selections: list[Op]) -> bool:
+def _may_overlap(selections: Sequence[Op]) -> bool:
     def are_apart(a: Op, b: Op) -> bool:
-        if not a.name == b.name == "stablehlo.slice":
+        if not isinstance(a, Slice) or not isinstance(b, Slice):
             return False
-        starts, limits = (
-            np.array([a.attr(n), b.attr(n)]) for n in ("start_indices", "limit_indices")
-        )
-        return bool((starts.max(0) >= limits.min(0)).any())
+        pairs = zip(a.ranges, b.ranges, strict=True)
+        return any(max(x.start, y.start) >= min(x.stop, y.stop) for x, y in pairs)
 
     return not all(itertools.starmap(are_apart, itertools.combinations(selections, 2)))
 
@@ -75,51 +81,41 @@ def _picked(value: Value, ops: list[Op], picks: Picks, root: Op, rw: Rewriter) -
     rw.require_unsharded(root)
     if any(op.name in kinds.ELEMENTWISE and op.result.dtype.kind not in "biu" for op in ops):
         rw.require_numerics("rounding", "the ops after the product may go to another back end")
-    return Picker(rw, ops, picks).pick(value, tuple(range(value.ndim)))
+    return parts.ProductPicker(rw, ops, picks).pick(value, tuple(range(value.ndim)))
 
 
 def _objection(ops: list[Op], share: float, picks: Picks, value: Value) -> str | None:
-    least = _MIN_HALF_FLOPS if value.dtype == np.float16 else _MIN_FLOPS
-    if sum(costs.flops(op) for op in ops if op.name == DOT) < least:
+    least = Picking.min_half_flops if value.dtype == np.float16 else Picking.min_flops
+    if sum(costs.flops(op) for op in ops if isinstance(op, Dot)) < least:
         return f"it pays only for a product of {least} operations or more"
-    is_thin = all(_thinnest_side(op) < _MIN_SIDE for op in ops if op.name == DOT)
-    if is_thin and math.prod(value.shape[axis] for axis in picks) < _MIN_SIDE:
+    is_thin = all(min(op.sizes[1:3]) < Picking.min_side for op in ops if isinstance(op, Dot))
+    is_short = math.prod(value.shape[axis] for axis in picks) < Picking.min_side
+    if is_thin and (is_short or share > Picking.max_thin_share):
         return "its time goes into reading its larger operand, which a part needs whole"
     is_by_entry = sum(isinstance(pick, Points) for pick in picks.values()) > 1
-    if share > (_MAX_SHARE_OF_ENTRIES if is_by_entry else _MAX_SHARE):
+    if share > (Picking.max_share_of_entries if is_by_entry else Picking.max_share):
         return f"{share:.0%} of the product is used"
     return None
 
 
-def _thinnest_side(dot: Op) -> int:
-    numbers, shape = dot.attr("dot_dimension_numbers"), dot.operands[0].shape
-    shared = (*numbers.lhs_batching_dimensions, *numbers.lhs_contracting_dimensions)
-    return min(value.size for value in dot.operands) // max(1, math.prod(shape[a] for a in shared))
-
-
-def _slice(op: Op) -> tuple[Picks, dict[str, Any]]:
-    value, picks = op.operands[0], dict[int, Window | range]()
+def _slice(op: Slice | DynamicSlice) -> tuple[Picks, dict[str, Any]]:
+    value, picks = op.operands[0], dict[int, Stretch | range]()
     for axis, length in enumerate(op.result.shape):
-        if op.name == "stablehlo.slice":
-            bounds = (op.attr(name)[axis] for name in ("start_indices", "limit_indices", "strides"))
-            pick: Window | range = range(*bounds)
-        else:
-            pick = Window(op.operands[1 + axis], length)
+        pick = op.ranges[axis] if isinstance(op, Slice) else Stretch(op.starts[axis], length)
         picks |= {axis: pick} if length < value.shape[axis] else {}
     return picks, {"listed": (), "offsets": tuple(range(value.ndim))}
 
 
-def _gather(op: Op, rw: Rewriter) -> tuple[Picks, dict[str, Any]]:
-    numbers, (value, indices), sizes = (
-        op.attr("dimension_numbers"),
+def _gather(op: Gather, rw: Rewriter) -> tuple[Picks, dict[str, Any]]:
+    (value, indices), sizes, vector, listing = (
         op.operands,
-        op.attr("slice_sizes"),
+        op.sizes,
+        op.vector_axis,
+        op.listing_axes,
     )
-    vector = numbers.index_vector_dim
-    listing = [axis for axis in range(indices.ndim) if axis != vector]
     listed = tuple(indices.shape[axis] for axis in listing)
-    known, picks = evaluating.known_in_full(indices), dict[int, Points | range]()
-    for column, axis in enumerate(numbers.start_index_map):
+    known, picks = constants.known_in_full(indices), dict[int, Points | range]()
+    for column, axis in enumerate(op.indexed_axes):
         if 1 < sizes[axis] < value.shape[axis]:
             raise Declined("it gathers windows")
         last = value.shape[axis] - 1
@@ -130,9 +126,7 @@ def _gather(op: Op, rw: Rewriter) -> tuple[Picks, dict[str, Any]]:
             )
         elif sizes[axis] == 1:
             picks[axis] = Points(rw.emit(_column, indices, column=column, axis=vector, last=last))
-    for axis, own in zip(
-        numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True
-    ):
+    for own, axis in op.batch_axes.items():
         picks[axis] = picking.constant_points(
             np.indices(listed, sparse=False)[listing.index(own)].ravel()
         )
@@ -140,7 +134,7 @@ def _gather(op: Op, rw: Rewriter) -> tuple[Picks, dict[str, Any]]:
         raise Declined("it takes as much as there is")
     for axis, size in enumerate(sizes):
         picks |= {axis: range(size)} if axis not in picks and size < value.shape[axis] else {}
-    return picks, {"listed": listed, "offsets": tuple(numbers.offset_dims)}
+    return picks, {"listed": listed, "offsets": op.window_axes}
 
 
 def _column(indices: jax.Array, column: int, axis: int, last: int) -> jax.Array:
@@ -160,26 +154,22 @@ def _arranged(
     )
 
 
-def _unconverted(value: Value) -> Value:
-    """`trace` widens narrow numbers before it sums them."""
-    op = value.owner
-    return op.operands[0] if op is not None and op.name == "stablehlo.convert" else value
+# `trace` widens narrow numbers before it sums them.
+_MASKED = "(kept := select(mask, x, other)) or convert((kept := select(mask, x, other)))"
 
 
 def _sums_a_selection(op: Op) -> bool:
-    owner = _unconverted(op.operands[0]).owner
-    if owner is None or owner.name != "stablehlo.select" or len(op.results) > 1:
-        return False
-    return masks.read(owner.operands[0]) is not None
+    found = find(op.operands[0], _MASKED) if len(op.results) == 1 else None
+    return found is not None and masks.read(found.mask) is not None
 
 
-@rule("stablehlo.reduce", numerics="exact", only=_sums_a_selection)
-def sum_only_masked(op: Op, rw: Rewriter) -> Value:
+@rule(Reduce, numerics="exact", for_floats="rounding", only=_sums_a_selection)
+def sum_only_masked(op: Reduce, rw: Rewriter) -> Value:
     """where(eye, x, 0).sum() -> x[i, i].sum()"""
-    select = rw.expect(_unconverted(op.operands[0]), "stablehlo.select")
-    (condition, value, other), summed = select.operands, op.attr("dimensions")
+    found = match(op.operands[0], _MASKED)
+    select, value, summed = rw.expect(found.kept, "stablehlo.select"), found.x, op.axes
     with rw.screening():
-        mask = masks.read(condition) if is_sum(op) and other.constant == 0 else None
+        mask = masks.read(found.mask) if op.is_sum and found.other.constant == 0 else None
         if mask is None:
             rw.decline("it is not a sum of real numbers, with zeros outside its mask")
     kept = [index for index, axis in enumerate(mask.axes) if axis not in summed]
@@ -191,10 +181,8 @@ def sum_only_masked(op: Op, rw: Rewriter) -> Value:
     if len(kept) > 1 or not count or not is_whole:
         rw.decline("its mask does not give each result one entry, nor all entries to each")
     is_private = all(len(x.users) == 1 for x in (select.result, op.operands[0]))
-    ops = picking.path(value, [select]) if is_private else []
+    ops = parts.path(value, [select]) if is_private else []
     rw.weigh(_objection_to_masked, value, count / math.prod(value.shape[a] for a in mask.axes), ops)
-    if op.result.dtype.kind not in "biu":
-        rw.require_numerics("rounding", "it leaves out terms that are zero")
     picks = {
         axis: picking.constant_points(index[order])
         for axis, index in zip(mask.axes, mask.indices, strict=True)
@@ -213,9 +201,9 @@ def sum_only_masked(op: Op, rw: Rewriter) -> Value:
 
 
 def _objection_to_masked(value: Value, share: float, ops: list[Op]) -> str | None:
-    if value.size < _MIN_MASKED_SIZE:
-        return f"it pays only from {_MIN_MASKED_SIZE} entries"
-    if share > (_MAX_SHARE_OF_ENTRIES if ops else _MAX_MASKED_SHARE):
+    if value.size < Picking.min_masked_size:
+        return f"it pays only from {Picking.min_masked_size} entries"
+    if share > (Picking.max_share_of_entries if ops else Picking.max_masked_share):
         return f"its mask lets {share:.0%} of the entries through"
     return None
 

@@ -6,50 +6,43 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from hlopass import Op, Rewriter, Value, rule
+from hlopass import Rewriter, Value, rule
+from hlopass.cpu.thresholds import Patches
+from hlopass.ops import Convolution
+from hlopass.transform import hints
 
-from ..common import hints
-from . import convolution, emitting
-from .convolution import CONVOLUTION, Axis, Convolution, padded, windows
-from .shifts import Hint
-
-# Dense 1 x 1 kernels on this many channels ran at 1.0-1.8x. With fewer, with groups, in one
-# dimension or with channels first, they ran at 0.4-3x.
-_MIN_FAN_IN = 32
-# With fewer channels going in, patches of many coming out ran at 0.25-0.8x.
-_MIN_CHANNELS = 8
-_MAX_PATCHES = 64
-_MAX_PATCH_BYTES = 256 << 20
+from . import emitting, geometry
+from .geometry import Axis, Geometry, padded, windows
 
 
-def _is_pointwise(op: Op) -> bool:
+def _is_pointwise(op: Convolution) -> bool:
     """Or the gradient of such a kernel, which has a single result in space."""
-    return all(1 in (axis.taps, axis.results) for axis in convolution.read(op).axes)
+    return all(1 in (axis.taps, axis.results) for axis in geometry.read(op).axes)
 
 
-@rule(CONVOLUTION, numerics="exact", only=_is_pointwise)
-def pointwise_as_dot(op: Op, rw: Rewriter) -> Value:
+@rule(Convolution, numerics="exact", only=_is_pointwise)
+def pointwise_as_dot(op: Convolution, rw: Rewriter) -> Value:
     """conv(x, k), with one tap or one result along each axis -> x @ k"""
-    found = convolution.match(op, rw)
+    found = geometry.match(op, rw)
     rw.weigh(_objection_to_pointwise, found, op, rw)
     y = emitting.emit(op, rw, _pointwise, found)
     # XLA makes a bare product of a dot with one term, and that may be -0.
     return y if rw.allows("rounding") or y.dtype.kind in "iu" else rw.emit(hints.from_plus_zero, y)
 
 
-def _objection_to_pointwise(found: Convolution, op: Op, rw: Rewriter) -> str | None:
+def _objection_to_pointwise(found: Geometry, op: Convolution, rw: Rewriter) -> str | None:
     is_gradient = found.taps > 1 and (len(found.axes) > 1 or found.groups > 1)
     is_strided = any(axis.stride > 1 for axis in found.axes)
-    is_wide = len(found.axes) == 2 and found.groups == 1 and found.fan_in >= _MIN_FAN_IN
+    is_wide = len(found.axes) == 2 and found.groups == 1 and found.fan_in >= Patches.min_fan_in
     is_plain = not (is_gradient or (found.has_fast_layout and (is_strided or is_wide)))
-    if is_plain and (found.has_fast_layout or not convolution.has_nested_twin(op, rw)):
+    if is_plain and (found.has_fast_layout or not geometry.has_nested_twin(op, rw)):
         return "XLA's own convolution is about as fast"
     if any(axis.spread > 1 and axis.taps == 1 for axis in found.axes):
         return "its input would have to be stored with zeros between, which ran at 0.7x"
-    return convolution.too_small(found)
+    return geometry.too_small(found)
 
 
-def _pointwise(x: jax.Array, kernel: jax.Array, found: Convolution) -> jax.Array:
+def _pointwise(x: jax.Array, kernel: jax.Array, found: Geometry) -> jax.Array:
     x, kernel = (array.astype(found.wide) for array in found.arranged(x, kernel))
     rank = len(found.axes)
     summed = [index for index, axis in enumerate(found.axes) if axis.taps > 1]
@@ -69,37 +62,36 @@ def _dot(a: jax.Array, b: jax.Array, *numbers: tuple) -> jax.Array:
     return lax.dot_general(a, b, numbers, precision="highest")  # type: ignore[arg-type]
 
 
-def _is_dilated_gradient(op: Op) -> bool:
-    found = convolution.read(op)
+def _is_dilated_gradient(op: Convolution) -> bool:
+    found = geometry.read(op)
     return found.taps > found.positions and any(axis.spread > 1 for axis in found.axes)
 
 
-@rule(CONVOLUTION, numerics="rounding", only=_is_dilated_gradient)
-def dilated_gradient_as_dot(op: Op, rw: Rewriter) -> Value:
+@rule(Convolution, numerics="rounding", only=_is_dilated_gradient)
+def dilated_gradient_as_dot(op: Convolution, rw: Rewriter) -> Value:
     """conv(x with zeros between, g) -> x.T @ patches(g)"""
-    found = convolution.match(op, rw)
+    found = geometry.match(op, rw)
     if any(axis.dilation > 1 for axis in found.axes):
         rw.decline("both its operands are dilated")
     rw.weigh(_objection_to_patches, found)
     skipped = math.prod(axis.spread for axis in found.axes)
     rw.note(f"multiplies patches, and skips the zeros that are {skipped - 1} in {skipped} terms")
-    boundary = hints.boundary(rw.target)
-    return emitting.emit(op, rw, _by_patches, found, pads_kernel=True, boundary=boundary)
+    return emitting.emit(op, rw, _by_patches, found, pads_kernel=True)
 
 
-def _objection_to_patches(found: Convolution) -> str | None:
+def _objection_to_patches(found: Geometry) -> str | None:
     rows = found.fan_in * math.prod(axis.length for axis in found.axes)
     size = rows * found.positions * found.features * found.wide.itemsize
-    if found.positions > _MAX_PATCHES or size > _MAX_PATCH_BYTES:
+    if found.positions > Patches.max_count or size > Patches.max_bytes:
         return f"its {found.positions} patches would take {size >> 20} MiB"
     if found.dtype.itemsize > 4:
         return "in float64, copying patches can cost more than it saves"
-    if found.batch < _MIN_CHANNELS and found.features > 2 * found.batch:
+    if found.batch < Patches.min_channels and found.features > 2 * found.batch:
         return f"copying patches costs more than multiplying them by {found.batch} channels"
-    return convolution.too_small(found)
+    return geometry.too_small(found)
 
 
-def _by_patches(x: jax.Array, gradient: jax.Array, found: Convolution, boundary: Hint) -> jax.Array:
+def _by_patches(x: jax.Array, gradient: jax.Array, found: Geometry) -> jax.Array:
     """Result `p` pairs `x[i]` with `gradient[low + i * spread - p * stride]`. So `x` is the kernel
     of a convolution over the gradient, whose results come backwards."""
     x, gradient = (array.astype(found.wide) for array in found.arranged(x, gradient))
@@ -108,8 +100,8 @@ def _by_patches(x: jax.Array, gradient: jax.Array, found: Convolution, boundary:
         for a in found.axes
     ]
     rank = len(axes)
-    gradient = boundary(padded(gradient, axes, first=0))
-    patches = boundary(jnp.stack([w for _, w in windows(gradient, axes, first=0)][::-1], -2))
+    gradient = hints.boundary(padded(gradient, axes, first=0))
+    patches = hints.boundary(jnp.stack([w for _, w in windows(gradient, axes, first=0)][::-1], -2))
     sums = (*range(1, rank + 1), rank + 2), range(rank + 1)
     y = _dot(x, patches, sums, ((rank + 1,), (rank + 1,)))  # [groups, batch, position, features]
     return found.restored(jnp.moveaxis(y, 0, -2))

@@ -1,8 +1,8 @@
-"""Building a convolution's replacement, and keeping the original for kernels that are not finite.
+"""Building a convolution's replacement, and keeping the original for operands that are not finite.
 
 By the definition, a NaN or an infinite weight makes a NaN of each zero of padding that it meets.
 XLA:CPU's plain loop skips those terms. So where XLA may use that loop, the replacement runs only
-if the kernel is finite, and then the two agree.
+if the kernel is finite, and then the two agree. One that pads the kernel checks the input too.
 """
 
 import math
@@ -15,16 +15,18 @@ import numpy as np
 from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
-from hlopass import Op, Rewriter, Value
+from hlopass import Rewriter, Value
+from hlopass.cpu import fusion
+from hlopass.ops import Convolution
 
-from .convolution import AS_WRITTEN, MAX_LIBRARY_RANK, Convolution
+from .geometry import AS_WRITTEN, Geometry
 
 
 def emit(
-    op: Op,
+    op: Convolution,
     rw: Rewriter,
     function: Callable[..., jax.Array],
-    found: Convolution,
+    found: Geometry,
     pads_kernel: bool = False,
     **static: Any,
 ) -> Value:
@@ -32,16 +34,16 @@ def emit(
     is_open = found.dtype.kind not in "iu" and (pads_kernel or _may_skip_zeros(op, rw, found))
     if rw.allows("fast") or not is_open:
         return rw.emit(function, *op.operands, found=found, **static)
-    static |= {"quick": function, "own": op.attr("precision_config"), "checks_both": pads_kernel}
+    static |= {"quick": function, "own": op.precision or None, "checks_both": pads_kernel}
     return rw.emit(_guarded, *op.operands, found=found, **static)
 
 
-def _may_skip_zeros(op: Op, rw: Rewriter, found: Convolution) -> bool:
+def _may_skip_zeros(op: Convolution, rw: Rewriter, found: Geometry) -> bool:
     """The same on each supported JAX."""
     has_holes = any(axis.spread > 1 for axis in found.axes)
     if not any(max(axis.padding) > 0 for axis in found.axes):
         return False
-    has_library = found.dtype.itemsize <= 4 and len(found.axes) <= MAX_LIBRARY_RANK
+    has_library = found.dtype.itemsize <= 4 and len(found.axes) <= fusion.MAX_CONVOLUTION_RANK
     is_swapped = found.taps > math.prod(axis.length for axis in found.axes)  # with its input
     return rw.is_nested(op) or not has_library or (found.groups == 1 and (has_holes or is_swapped))
 
@@ -52,7 +54,7 @@ def _guarded(
     quick: Any,
     own: Any,
     checks_both: bool,
-    found: Convolution,
+    found: Geometry,
     **static: Any,
 ) -> jax.Array:
     def as_written(x: jax.Array, kernel: jax.Array) -> jax.Array:
@@ -67,7 +69,7 @@ def _guarded(
     return lax.cond(is_finite, quickly, as_written, x, kernel)
 
 
-def convolved(x: jax.Array, kernel: jax.Array, found: Convolution, precision: Any) -> jax.Array:
+def convolved(x: jax.Array, kernel: jax.Array, found: Geometry, precision: Any) -> jax.Array:
     """The convolution itself, in the layout that `found` has."""
     axes, dtype = found.axes, np.promote_types(x.dtype, kernel.dtype)
     (batch, *space, feature), (*taps, fan_in, fan_out) = found.input_order, found.kernel_order

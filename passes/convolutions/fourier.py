@@ -8,32 +8,29 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from hlopass import Op, Rewriter, Value, rule
+from hlopass import Rewriter, Value, rule
+from hlopass.cpu.thresholds import Fourier
+from hlopass.ops import Convolution
+from hlopass.transform import hints
 
-from ..common import hints
-from . import convolution
-from .convolution import CONVOLUTION, Convolution, padded
+from . import geometry
+from .geometry import Geometry, padded
 
 _MIN_TAPS = 32
 _MAX_RANK = 3  # of XLA's FFT
-# In nanoseconds: a transform for each point and halving, a complex product, and a multiply-add in
-# shifted slices and in the matrix library.
-_TRANSFORM, _PRODUCT, _SHIFTED, _IN_LIBRARY = 0.6, 1.0, 0.08, 0.03
-_MIN_GAIN = 1.5
-_MAX_BYTES = 1 << 30
 # A transform's noise is at most this many ε of the product of its operands' norms.
 _NOISE = 4
 
 
-def _has_many_taps(op: Op) -> bool:
-    found = convolution.read(op)
+def _has_many_taps(op: Convolution) -> bool:
+    found = geometry.read(op)
     return min(found.taps, found.positions) >= _MIN_TAPS
 
 
-@rule(CONVOLUTION, numerics="fast", only=_has_many_taps)
-def convolve_by_fft(op: Op, rw: Rewriter) -> Value:
+@rule(Convolution, numerics="fast", only=_has_many_taps)
+def convolve_by_fft(op: Convolution, rw: Rewriter) -> Value:
     """conv(x, k) -> irfft(rfft(x) * conj(rfft(k)))"""
-    found = convolution.match(op, rw)
+    found = geometry.match(op, rw)
     if found.dtype.kind in "iu" or len(found.axes) > _MAX_RANK:
         rw.decline(f"there is no FFT for {len(found.axes)} axes of {found.dtype}")
     rw.weigh(_objection, found)
@@ -43,7 +40,7 @@ def convolve_by_fft(op: Op, rw: Rewriter) -> Value:
     return rw.emit(_transformed, *op.operands, found=found, wide=np.dtype(np.float64))
 
 
-def _lengths(found: Convolution) -> list[int]:
+def _lengths(found: Geometry) -> list[int]:
     """The padding at both ends is the same zeros, once the transform wraps around."""
     from scipy.fft import next_fast_len  # which takes long to import
 
@@ -55,28 +52,30 @@ def _lengths(found: Convolution) -> list[int]:
     return [next_fast_len(n, real=True) for n in needed]
 
 
-def _arrays(found: Convolution) -> int:
+def _arrays(found: Geometry) -> int:
     inputs = found.batch * found.groups * found.fan_in
     return inputs + (found.fan_in + found.batch) * found.features
 
 
-def _gain(found: Convolution) -> float:
+def _gain(found: Geometry) -> float:
     points = math.prod(_lengths(found))
     products = found.batch * found.fan_in * found.features
-    ours = points * (_arrays(found) * math.log2(points + 1) * _TRANSFORM + products * _PRODUCT)
+    ours = points * (
+        _arrays(found) * math.log2(points + 1) * Fourier.transform + products * Fourier.product
+    )
     is_thin = found.fan_in == 1 or found.features < 4 * found.groups
-    return found.work * (_SHIFTED if is_thin else _IN_LIBRARY) / ours
+    return found.work * (Fourier.shifted if is_thin else Fourier.in_library) / ours
 
 
-def _objection(found: Convolution) -> str | None:
-    if (size := 16 * _arrays(found) * math.prod(_lengths(found))) > _MAX_BYTES:
+def _objection(found: Geometry) -> str | None:
+    if (size := 16 * _arrays(found) * math.prod(_lengths(found))) > Fourier.max_bytes:
         return f"its transforms would take {size >> 20} MiB"
-    if _gain(found) < _MIN_GAIN:
+    if _gain(found) < Fourier.min_gain:
         return f"with {found.taps} taps, an FFT would not be much faster"
     return None
 
 
-def _transformed(x: jax.Array, kernel: jax.Array, found: Convolution, wide: Any) -> jax.Array:
+def _transformed(x: jax.Array, kernel: jax.Array, found: Geometry, wide: Any) -> jax.Array:
     """In float64, because an FFT's error is that of its largest values, in every result."""
     x, kernel = (array.astype(wide) for array in found.arranged(x, kernel))
     axes, rank, lengths = found.axes, len(found.axes), _lengths(found)

@@ -7,69 +7,57 @@ library with nothing to vectorize over.
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from hlopass import Op, Rewriter, Target, Value, rule
+from hlopass import Rewriter, Target, Value, rule
+from hlopass.cpu import threads
+from hlopass.cpu.thresholds import Shifting
+from hlopass.ops import Convolution
+from hlopass.transform import hints
 
-from ..common import arithmetic, hints, threads
-from . import convolution, emitting
-from .convolution import CONVOLUTION, Axis, Convolution, padded, windows
+from ..common import arithmetic
+from . import emitting, geometry
+from .geometry import Axis, Geometry, padded, windows
 
-Hint = Callable[[jax.Array], jax.Array]
-
-# More taps than this go through a loop, some at a time.
-_MAX_UNROLLED = 32
 # With more than this, the loop's running sum would have twice XLA's error unless it is widened.
 _MAX_NARROW_TAPS = 256
-# Fewer channels than this do not fill a vector, so they are merged with the last spatial axis.
-_FEW_CHANNELS = 16
-# One channel into 8 ran at 5x, and into 32 at 0.5x. The same goes for few channels into one.
-_MAX_FAN = 8
-# With a stride of 16 x 16 or of 160, the loop ran at 0.01-0.5x; unrolled, with 16, at 0.7x.
-_MAX_LOOPED_STRIDE, _MAX_STRIDE = 4, 8
-# The weights are repeated along a merged row. With 56 million of them it ran at 0.25x.
-_MAX_MERGED_WEIGHTS = 1 << 20
-# More sums than this go through a loop, which copies each slice: 4-5x in 2-D, and 0.4x in 1-D.
-_MAX_SUMS = 64
 
 
-def _is_thin(op: Op) -> bool:
+def _is_thin(op: Convolution) -> bool:
     """Whether a group has one channel going in, or one coming out."""
-    found = convolution.read(op)
+    found = geometry.read(op)
     is_into_one = found.features == found.groups and found.taps > 1
     return found.batch_groups == 1 and (found.fan_in == 1 or is_into_one)
 
 
-@rule(CONVOLUTION, numerics="exact", only=_is_thin)
-def shift_and_add(op: Op, rw: Rewriter) -> Value:
+@rule(Convolution, numerics="exact", for_floats="rounding", only=_is_thin)
+def shift_and_add(op: Convolution, rw: Rewriter) -> Value:
     """depthwise_conv(x, k) -> x[0:] * k[0] + x[1:] * k[1] + ..."""
-    found = convolution.match(op, rw)
+    found = geometry.match(op, rw)
     rw.weigh(_objection_to_adding, found, rw.target)
-    _require_numerics(found, rw)
     rw.note(f"adds {found.taps} shifted products for each of {found.features} channels")
     is_long = found.wide == np.float32 and found.taps * found.fan_in > _MAX_NARROW_TAPS
     carried = np.dtype(np.float64) if is_long else found.wide
-    boundary = hints.boundary(rw.target)
-    return emitting.emit(op, rw, _added, found, boundary=boundary, carried=carried)
+    return emitting.emit(op, rw, _added, found, carried=carried)
 
 
-def _objection_to_adding(found: Convolution, target: Target) -> str | None:
-    if (fan := found.fan_in * found.features // found.groups) > _MAX_FAN:
+def _objection_to_adding(found: Geometry, target: Target) -> str | None:
+    if (fan := found.fan_in * found.features // found.groups) > Shifting.max_fan:
         return f"with {fan} channels to a group, it suits the matrix library"
-    if found.taps > found.batch * found.positions <= _MAX_SUMS:
+    if found.taps > found.batch * found.positions <= Shifting.max_sums:
         return "it has many taps, and too few results to fill a loop"
     # Each step of the loop over taps copies the whole input, whatever part of it is read.
     stride = math.prod(axis.stride for axis in found.axes)
-    is_looped = found.taps * found.fan_in > _MAX_UNROLLED
+    is_looped = found.taps * found.fan_in > Shifting.max_unrolled
     if stride > 1 and (
         fan > 1
-        or stride > _MAX_STRIDE
-        or (is_looped and (found.groups == 1 or stride > _MAX_LOOPED_STRIDE))
+        or stride > Shifting.max_stride
+        or (is_looped and (found.groups == 1 or stride > Shifting.max_looped_stride))
     ):
         return f"shifted slices would read {stride} times as much as its strides do"
     if found.groups == 1 and found.taps > found.positions:
@@ -77,18 +65,13 @@ def _objection_to_adding(found: Convolution, target: Target) -> str | None:
     if found.features > found.groups and any(axis.spread > 1 for axis in found.axes):
         return "its input would be stored with zeros between, once for each channel that it gives"
     if found.groups == 1 and fan > 1 and found.work >= threads.MIN_SHARED_SIZE:
-        return threads.objection(_MAX_FAN * 4 / fan, target.cores, threads.of_streaming(target))
-    return convolution.too_small(found)
+        return threads.objection(
+            Shifting.max_fan * 4 / fan, target.cores, threads.of_streaming(target)
+        )
+    return geometry.too_small(found)
 
 
-def _require_numerics(found: Convolution, rw: Rewriter) -> None:
-    if found.dtype.kind not in "iu":
-        rw.require_numerics("rounding", "it reorders the terms of each sum")
-
-
-def _added(
-    x: jax.Array, kernel: jax.Array, found: Convolution, boundary: Hint, carried: np.dtype
-) -> jax.Array:
+def _added(x: jax.Array, kernel: jax.Array, found: Geometry, carried: np.dtype) -> jax.Array:
     """The channels stay where the input has them, first or last."""
     x, kernel = (array.astype(found.wide) for array in found.arranged(hints.stored(x), kernel))
     # The channels that are summed are one more axis, with a single result.
@@ -97,11 +80,11 @@ def _added(
     x = jnp.repeat(jnp.moveaxis(x, -1, 1), found.features // found.groups, -1)
     kernel = jnp.moveaxis(kernel, rank - 1, 0).reshape(*(axis.taps for axis in axes), -1)
     is_last = found.input_order[-1] > max(found.input_order[1:-1], default=0)
-    is_few = found.features < _FEW_CHANNELS
-    is_last &= not is_few or kernel.size * axes[-1].results <= _MAX_MERGED_WEIGHTS
+    is_few = found.features < Shifting.few_channels
+    is_last &= not is_few or kernel.size * axes[-1].results <= Shifting.max_merged_weights
     if not is_last or found.features == 1:
         weights = kernel.reshape(*kernel.shape[:rank], 1, -1, *[1] * rank)
-        x = boundary(padded(jnp.moveaxis(x, -1, 1), axes, 2))
+        x = hints.boundary(padded(jnp.moveaxis(x, -1, 1), axes, 2))
         y = _sum_of_taps(x, weights, axes, 2, carried)
         return found.restored(jnp.moveaxis(hints.stored(y), 1, -1))
 
@@ -111,8 +94,8 @@ def _added(
             last.length * count, last.taps, last.results * count, 1, last.dilation * count, 1,
             last.low * count,
         )  # fmt: skip
-        x, kernel = x.reshape(*x.shape[:-2], -1), boundary(jnp.tile(kernel, last.results))
-    y = _sum_of_taps(boundary(padded(x, axes)), kernel, axes, 1, carried)
+        x, kernel = x.reshape(*x.shape[:-2], -1), hints.boundary(jnp.tile(kernel, last.results))
+    y = _sum_of_taps(hints.boundary(padded(x, axes)), kernel, axes, 1, carried)
     return found.restored(hints.stored(y))
 
 
@@ -165,52 +148,51 @@ def _sum_of_taps(
 
 def _chunk(taps: Sequence[int]) -> list[int]:
     """How many taps along each axis are unrolled: the last axes whole, then part of one."""
-    counts, room = [], _MAX_UNROLLED
+    counts, room = [], Shifting.max_unrolled
     for n in reversed(taps):
         counts.append(-(-n // -(-n // room)))
         room = room // n if n <= room else 1
     return counts[::-1]
 
 
-def _is_kernel_gradient(op: Op) -> bool:
-    found = convolution.read(op)
+def _is_kernel_gradient(op: Convolution) -> bool:
+    found = geometry.read(op)
     return found.batch == 1 and found.feature_groups == 1 and found.taps > found.positions
 
 
-@rule(CONVOLUTION, numerics="exact", only=_is_kernel_gradient)
-def shift_and_sum(op: Op, rw: Rewriter) -> Value:
+@rule(Convolution, numerics="exact", for_floats="rounding", only=_is_kernel_gradient)
+def shift_and_sum(op: Convolution, rw: Rewriter) -> Value:
     """depthwise_kernel_gradient(x, g) -> stack([(x[0:] * g).sum(), (x[1:] * g).sum(), ...])"""
-    found = convolution.match(op, rw)
+    found = geometry.match(op, rw)
     rw.weigh(_objection_to_summing, found)
-    _require_numerics(found, rw)
     rw.note(
         f"takes {found.positions} sums of shifted products for each of {found.features} channels"
     )
-    return emitting.emit(op, rw, _summed, found, boundary=hints.boundary(rw.target))
+    return emitting.emit(op, rw, _summed, found)
 
 
-def _objection_to_summing(found: Convolution) -> str | None:
-    if found.positions > _MAX_SUMS and len(found.axes) == 1 == found.groups:
+def _objection_to_summing(found: Geometry) -> str | None:
+    if found.positions > Shifting.max_sums and len(found.axes) == 1 == found.groups:
         return f"{found.positions} sums along one axis suit the matrix library"
     if found.groups <= 2 and any(axis.stride > 1 or axis.dilation > 1 for axis in found.axes):
         return "with so few channels, strided slices ran at 0.3-0.9x"
     if found.features > found.groups == 1:
         return f"one channel into {found.features} suits the matrix library"
-    return convolution.too_small(found)
+    return geometry.too_small(found)
 
 
-def _summed(x: jax.Array, gradient: jax.Array, found: Convolution, boundary: Hint) -> jax.Array:
+def _summed(x: jax.Array, gradient: jax.Array, found: Geometry) -> jax.Array:
     """What the convolution takes for features is the batch, and its batch the channels."""
     x, gradient = (array.astype(found.wide) for array in found.arranged(x, gradient))
     axes, rank = [axis.swapped() for axis in found.axes], len(found.axes)
     x = jnp.repeat(jnp.moveaxis(x[0], -1, 0), found.features // found.groups, -1)
     gradient = jnp.moveaxis(gradient.reshape(*gradient.shape[: rank + 1], -1), rank, 0)
     is_last = found.input_order[0] > max(found.input_order[1:-1], default=0)
-    is_last &= found.features >= _FEW_CHANNELS
+    is_last &= found.features >= Shifting.few_channels
     first = 1 if is_last else 2
     if not is_last:
         x, gradient = jnp.moveaxis(x, -1, 1), jnp.moveaxis(gradient, -1, 1)
-    x, gradient = boundary(padded(x, axes, first)), boundary(gradient)
+    x, gradient = hints.boundary(padded(x, axes, first)), hints.boundary(gradient)
     summed = (0, *range(first, first + rank))
     single = [dataclasses.replace(axis, taps=1) for axis in axes]
 
@@ -224,7 +206,7 @@ def _summed(x: jax.Array, gradient: jax.Array, found: Convolution, boundary: Hin
         ((_, window),) = windows(piece, single, first)
         return (window * gradient).sum(summed, found.wide)
 
-    if found.positions <= _MAX_SUMS:
+    if found.positions <= Shifting.max_sums:
         sums = [
             (window * gradient).sum(summed, found.wide) for _, window in windows(x, axes, first)
         ]

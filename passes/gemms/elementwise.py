@@ -7,6 +7,7 @@ import numpy as np
 
 from hlopass import Op, Value
 from hlopass.ir import kinds
+from hlopass.ops import Broadcast, Compare, Composite, Elementwise
 
 from . import operations
 from .operations import FLOATS
@@ -22,21 +23,21 @@ def is_elementwise(op: Op) -> bool:
 
 def _name(op: Op) -> str:
     """An exported module holds CHLO's ops as composites."""
-    return op.attr("name") if op.name == "stablehlo.composite" else op.name
+    return op.stands_for if isinstance(op, Composite) else op.name
 
 
 def operation(op: Op) -> str | None:
     """The op's key in `operations.TABLE`, if it can be fused."""
     dialect, _, name = _name(op).partition(".")
-    name = op.attr("comparison_direction") if name == "compare" else name
+    name = op.direction if isinstance(op, Compare) else name
     if dialect not in _DIALECTS or name not in operations.TABLE or len(op.results) != 1:
         return None
     if not all(map(_is_supported, (*op.operands, op.result))):
         return None
     read, result = op.operands[-1].dtype.name, op.result.dtype
     is_special = (
-        op.attr("result_accuracy") is not None
-        or op.attr("compare_type") == "TOTALORDER"
+        (isinstance(op, Elementwise) and op.has_accuracy)
+        or (isinstance(op, Compare) and op.is_total)
         # The kernel may round twice. A polynomial bears that, and an exact residual does not.
         or (name == "fma" and constant(op.operands[2]) is None)
         # Their limits are no float32.
@@ -50,9 +51,8 @@ def _is_supported(value: Value) -> bool:
 
 
 def rearranges(op: Op) -> bool:
-    if op.name == kinds.BROADCAST and op.operands[0].is_static:
-        axes = op.attr("broadcast_dimensions")
-        return op.result.size == op.operands[0].size and list(axes) == sorted(axes)
+    if isinstance(op, Broadcast) and op.operands[0].is_static:
+        return op.result.size == op.operands[0].size and list(op.axes) == sorted(op.axes)
     return op.name in (RESHAPE, TRANSPOSE)
 
 
@@ -73,10 +73,10 @@ def constant(value: Value) -> bool | int | float | None:
 def unbroadcast(value: Value) -> tuple[Value, list[int]]:
     """What a value is a broadcast of, and the value's axis for each of that one's long axes."""
     op = value.owner
-    if op is None or op.name != kinds.BROADCAST:
+    if not isinstance(op, Broadcast):
         return value, [axis for axis, n in enumerate(value.shape) if n > 1]
     source, axes = unbroadcast(op.operands[0])
-    return source, [op.attr("broadcast_dimensions")[axis] for axis in axes]
+    return source, [op.axes[axis] for axis in axes]
 
 
 def varies_along(value: Value, lengths: list[int]) -> list[bool]:

@@ -7,10 +7,11 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any
 
 from hlopass import Declined, Op, Rewriter, Value
+from hlopass.ops import Dot, Transpose
 
 from . import elementwise, operations, products
 from .elementwise import TRANSPOSE
-from .products import DOT, Labels, Product
+from .products import Labels, Product
 
 # Beyond these the kernel is slow to compile, and XLA's own fusion takes the rest.
 MAX_OPS = 128
@@ -35,7 +36,7 @@ class Group:
         return [op for op in self.members if not op.result.is_read_only_by(self.members)]
 
     def keeping(self, is_kept: Callable[[Op], bool]) -> "Group":
-        kept = {op: x for op, x in self.members.items() if op.name == DOT or is_kept(op)}
+        kept = {op: x for op, x in self.members.items() if isinstance(op, Dot) or is_kept(op)}
         return Group(self.products, kept)
 
 
@@ -53,11 +54,12 @@ def groups(
 
 def _twins(first: Product, rw: Rewriter) -> Iterator[Product]:
     pending = [first.left[0].value, first.right[0].value]
-    readers: dict[Op, None] = {}
+    readers: dict[Dot, None] = {}
     while pending:
         for user in pending.pop().users:
             pending += user.results * (user.name == TRANSPOSE)
-            readers |= dict.fromkeys([user] * (user.name == DOT and first.op.precedes(user)))
+            if isinstance(user, Dot) and first.op.precedes(user):
+                readers[user] = None
     for op in sorted(readers, key=_in_order):
         try:
             twin = products.read(op, rw.target.architecture)
@@ -129,7 +131,7 @@ class _Grower:
         if len(orders) != 1:
             return None
         (labels,) = orders
-        if op.name == TRANSPOSE:
+        if isinstance(op, Transpose):
             return self.transposed(op, labels)
         if elementwise.rearranges(op):
             return labels
@@ -144,12 +146,12 @@ class _Grower:
         self.loaded = loaded
         return labels
 
-    def transposed(self, op: Op, labels: Labels) -> Labels | None:
+    def transposed(self, op: Transpose, labels: Labels) -> Labels | None:
         shape = op.operands[0].shape
         long = [axis for axis, n in enumerate(shape) if n > 1]
         if [shape[axis] for axis in long] != [self.first.lengths[label] for label in labels]:
             return None
-        moved = tuple(labels[long.index(axis)] for axis in op.attr("permutation") if axis in long)
+        moved = tuple(labels[long.index(axis)] for axis in op.permutation if axis in long)
         return moved if self.can_store(self.first, moved) else None
 
     def loads(self, op: Op, members: Container[Any]) -> set[Value]:
@@ -163,7 +165,7 @@ class _Grower:
         """Adds what computes its inputs, as in `y * sigmoid(gate)`, so far as that loads no more
         arrays. XLA would need a launch of its own for those ops."""
         members = dict(group.members)
-        readers = (op for op in members if op.name != DOT)
+        readers = (op for op in members if not isinstance(op, Dot))
         loaded = {value for op in readers for value in self.loads(op, members)}
         best, fewest, passed = group.members, len(loaded), set()
         while len(members) < MAX_OPS and len(loaded) <= 2 * MAX_FULL_INPUTS:
@@ -179,7 +181,7 @@ class _Grower:
                 loaded = loaded - {op.result} | self.loads(op, members)
                 if len(loaded) <= fewest:
                     best, fewest = dict(members), len(loaded)
-        ordered = sorted(best, key=lambda op: (op.name != DOT, _in_order(op)))
+        ordered = sorted(best, key=lambda op: (not isinstance(op, Dot), _in_order(op)))
         return Group(group.products, {op: best[op] for op in ordered})
 
 
@@ -198,7 +200,7 @@ def _trimmed(group: Group) -> Group:
     members = dict(group.members)
     for op in reversed(group.members):
         users = op.result.users
-        if op.name == DOT or any(user in members for user in users):
+        if isinstance(op, Dot) or any(user in members for user in users):
             continue
         is_stored_anyway = not op.operands[0].is_read_only_by(members)
         is_free = op.name != TRANSPOSE or is_stored_anyway

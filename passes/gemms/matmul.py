@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from hlopass import Declined, Op, Rewriter, Value, rule
+from hlopass import Declined, Rewriter, Value, rule
 from hlopass.gpu import cutile
+from hlopass.ops import Dot
 
 from . import epilogue, kernels, layout, products, tilings
 from .description import Tiling
@@ -13,8 +14,8 @@ _MOST_TUNED = 6
 _TRIGONOMETRY_BYTES = 32  # of stack, which only huge arguments touch
 
 
-@rule(products.DOT, numerics="rounding")
-def gemm_to_cutile(op: Op, rw: Rewriter) -> dict[Value, Value]:
+@rule(Dot, numerics="rounding")
+def gemm_to_cutile(op: Dot, rw: Rewriter) -> dict[Value, Value]:
     """f(a @ b, ...) -> cutile_launch(a, b, ...)"""
     product = products.read(op, rw.target.architecture)
     if max(value.size for value in (*op.operands, op.result)) > cutile.MAX_INDEX:

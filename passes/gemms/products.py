@@ -2,13 +2,14 @@
 
 import dataclasses
 import math
-import re
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
 from hlopass import Declined, Op, Value
 from hlopass.gpu import hardware
+from hlopass.ops import Dot, Transpose
 
 from . import operations
 from .description import BYTES, FP8
@@ -17,7 +18,6 @@ from .description import BYTES, FP8
 # Axes of length 1 have no label.
 Labels = tuple[int, ...]
 
-DOT = "stablehlo.dot_general"
 _ALGORITHM_TYPES = {"bf16": "bfloat16", "f16": "float16", "tf32": "tfloat32", "f32": "float32"}
 _FIRST_WITH_FP8 = 90  # sm_89 has them, but not with every tileiras that we admit
 
@@ -58,46 +58,34 @@ class Product:
         return is_shared and forms[0] == forms[1]
 
 
-def read(op: Op, architecture: str | None) -> Product:
+def read(op: Dot, architecture: str | None) -> Product:
     """Declines what no GEMM kernel computes."""
-    numbers, (a, b) = op.attr("dot_dimension_numbers"), op.operands
-    batched = numbers.lhs_batching_dimensions, numbers.rhs_batching_dimensions
-    summed = numbers.lhs_contracting_dimensions, numbers.rhs_contracting_dimensions
-    if not (a.size and b.size):
+    if not (op.lhs.size and op.rhs.size):
         raise Declined("an operand is empty")
-
-    lengths: dict[int, int] = {}
-    views, free, position = [], [], len(batched[0])
-    for operand, its_batch, its_sum in zip((a, b), batched, summed, strict=True):
-        label_of = {axis: i for i, axis in enumerate(its_batch)}
-        label_of |= {axis: op.result.ndim + i for i, axis in enumerate(its_sum)}
-        own = [axis for axis in range(operand.ndim) if axis not in label_of]
-        label_of |= {axis: position + i for i, axis in enumerate(own)}
-        free.append(range(position, position := position + len(own)))
-        lengths |= {label_of[axis]: n for axis, n in enumerate(operand.shape) if n > 1}
-        views.append(_views(operand, [label_of[axis] for axis in range(operand.ndim)]))
-
-    groups = range(len(batched[0])), *free, range(position, position + len(summed[0]))
-    batch, rows, columns, depth = (tuple(x for x in group if x in lengths) for group in groups)
+    indexing, (left, right) = op.indexing, op.axes
+    lengths = {label: dim.size for label, dim in enumerate(indexing.dims) if dim.size > 1}
+    letters: Any = indexing.letters
+    views = list(map(_views, op.operands, letters))
+    groups = (0, left.batch), (0, left.free), (1, right.free), (0, left.contracting)
+    batch, rows, columns, depth = (
+        tuple(x for axis in axes if (x := letters[side][axis]) in lengths) for side, axes in groups
+    )
     if not depth:
         raise Declined("it sums over nothing, so it is an elementwise product")
     if not rows and not columns:
         raise Declined("it is an inner product of vectors, which is a reduction and no GEMM")
-    multiplied = _multiplied(op, math.prod(lengths[x] for x in depth), architecture)
+    multiplied = _multiplied(op, op.terms, architecture)
     return Product(op, views[0], views[1], lengths, batch, rows, columns, depth, multiplied)
 
 
-def _views(value: Value, labels: list[int]) -> tuple[View, ...]:
+def _views(value: Value, labels: Labels) -> tuple[View, ...]:
     own = View(value, tuple(x for x, n in zip(labels, value.shape, strict=True) if n > 1))
-    if value.owner is None or value.owner.name != "stablehlo.transpose":
+    if not isinstance(op := value.owner, Transpose):
         return (own,)
-    before = [
-        label for _, label in sorted(zip(value.owner.attr("permutation"), labels, strict=True))
-    ]
-    return (*_views(value.owner.operands[0], before), own)
+    return (*_views(op.operands[0], op.indexing.follow(labels)[0]), own)
 
 
-def _multiplied(op: Op, depth: int, architecture: str | None) -> str:
+def _multiplied(op: Dot, depth: int, architecture: str | None) -> str:
     """Products of this type are exact or as asked, and they are summed in 32 bits."""
     a, b, result = (value.dtype.name for value in (*op.operands, op.result))
     if a in BYTES and b in BYTES and result in operations.DTYPES[1:]:
@@ -112,10 +100,10 @@ def _multiplied(op: Op, depth: int, architecture: str | None) -> str:
 
     # float16 holds both kinds of 8-bit float.
     exact = a if a == b else "float16" if {a, b} <= {*FP8, "float16"} else "float32"
-    if (algorithm := op.attr("algorithm")) is not None:
-        return _as_asked(dict(re.findall(r"(\w+) = (\w+)", str(algorithm))), exact, (a, b))
+    if op.algorithm is not None:
+        return _as_asked(op.algorithm, exact, (a, b))
     # As in XLA on a GPU, only HIGHEST keeps all of a float32's digits.
-    is_highest = "HIGHEST" in op.attr("precision_config", ())
+    is_highest = "HIGHEST" in op.precision
     return "tfloat32" if exact == "float32" and not is_highest else exact
 
 

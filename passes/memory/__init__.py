@@ -5,12 +5,14 @@ import math
 from collections.abc import Sequence
 
 from hlopass import Declined, Error, Pass, Rewriter
+from hlopass.analysis import memory
+from hlopass.analysis.memory import Block, Estimator, Peak, size_of
+from hlopass.ops import Function
 
 from ..common import twins
 from ..common.pinning import Neighbourhood
-from . import estimate, sizes
+from . import sizes
 from .copies import Copies, Widths
-from .estimate import Block, Estimator, Peak, size_of
 from .fitting import Fitter
 
 # The largest array of a tile on CPU. The first is the usual one, and `tune` tries them all.
@@ -102,17 +104,19 @@ class FitMemory(Pass):
 
 
 def _entries(rw: Rewriter) -> list[Block]:
-    public = (f for f in rw.ops("func.func") if f.attr("sym_visibility", "public") == "public")
+    public = (f for f in rw.ops(Function) if f.is_public)
     return [block for function in public for block in function.blocks]
 
 
 def _peak(rw: Rewriter) -> Peak:
-    return max(map(Estimator(rw).peak, _entries(rw)), key=lambda peak: peak.size, default=Peak())
+    return max(
+        map(Estimator(rw.callee).peak, _entries(rw)), key=lambda peak: peak.size, default=Peak()
+    )
 
 
 def _culprit(peak: Peak, fitter: Fitter) -> str:
     value = max(peak.held, key=size_of, default=None)
-    if peak.op and (scratch := sum(estimate.scratch(peak.op))) > (size_of(value) if value else 0):
+    if peak.op and (scratch := sum(memory.scratch(peak.op))) > (size_of(value) if value else 0):
         place = f" at {peak.op.source}" if peak.op.source else ""
         return f": the {peak.op.name}{place} works in {sizes.spell(scratch)}"
     if value is None or value.owner is None:

@@ -8,11 +8,11 @@ import numpy as np
 from jax import lax
 
 from hlopass import Op, Rewriter, Value
+from hlopass.ops import Gather, Reduce, Scatter
+from hlopass.transform.arrays import wide
+from hlopass.transform.tiling import Factor, Kind, Tile, signed
 
 from ..common import arithmetic
-from ..common.reducers import body_op
-from .factors import Factor, Kind
-from .tiles import Tile, signed
 
 # A sum of more partial sums than this carries its rounding errors along.
 _MAX_PLAIN_TERMS = 8
@@ -53,10 +53,7 @@ class _Sum(Accumulator):
 
     @property
     def _dtype(self) -> np.dtype:
-        dtype = self.op.result.dtype
-        return (
-            np.dtype("f4") if jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4 else dtype
-        )
+        return wide(self.op.result.dtype)
 
     def start(self) -> Sequence[Value]:
         is_compensated = self.count > _MAX_PLAIN_TERMS and jnp.issubdtype(self._dtype, jnp.inexact)
@@ -69,15 +66,15 @@ class _Sum(Accumulator):
             tile.fresh(value, axis, rw.emit(jnp.zeros, shape=(), dtype=value.dtype))
             for value, axis in zip(op.operands, self.factor.operands, strict=True)
         ]
-        if op.name == "stablehlo.reduce":
-            term = rw.emit(jnp.sum, operands[0], axis=op.attr("dimensions"), dtype=self._dtype)
+        if isinstance(op, Reduce):
+            term = rw.emit(jnp.sum, operands[0], axis=op.axes, dtype=self._dtype)
         else:
             term = rw.copy(op, operands, state[:1]).result
         return rw.emit(_added, term, *state)
 
     def finish(self, state: Sequence[Value]) -> Sequence[Value]:
         total = self.rw.emit(_corrected, *state)
-        if self.op.name == "stablehlo.reduce" and self.op.operands[1].constant != 0:
+        if isinstance(self.op, Reduce) and self.op.operands[1].constant != 0:
             total = self.rw.emit(jnp.add, total, self.op.operands[1])
         return [self.rw.emit(lax.convert_element_type, total, new_dtype=self.op.result.dtype)]
 
@@ -139,11 +136,10 @@ class _Gathering(_Whole):
 
     def update(self, state: Sequence[Value], tile: Tile) -> Sequence[Value]:
         op, axis = self.op, self.factor.operands[0]
-        assert axis is not None
-        indices, is_inside = tile.rebased(op, axis, clamps=True)
+        assert isinstance(op, Gather) and axis is not None
+        indices, is_inside = tile.rebased(op, axis)
         taken = self.rw.copy(op, [tile.part(op.operands[0], axis), indices], op.results).result
-        offsets = tuple(op.attr("dimension_numbers").offset_dims)
-        return [self.rw.emit(_merged, is_inside, taken, *state, offsets=offsets)]
+        return [self.rw.emit(_merged, is_inside, taken, *state, offsets=op.window_axes)]
 
 
 def _merged(is_inside: jax.Array, *choices: jax.Array, offsets: tuple[int, ...]) -> jax.Array:
@@ -156,9 +152,8 @@ def of(op: Op, factor: Factor, rw: Rewriter, count: int) -> Accumulator:
         kind = Accumulator
     elif factor.kind is Kind.INDEXED:
         kind = _Gathering
-    elif op.name == "stablehlo.scatter":
+    elif isinstance(op, Scatter):
         kind = _Scattering
-    elif op.name == "stablehlo.reduce":
-        inner = body_op(op) if len(op.results) == 1 else None
-        kind = _Sum if inner is not None and inner.name == "stablehlo.add" else _Reduction
+    elif isinstance(op, Reduce):
+        kind = _Sum if op.combiner == "add" else _Reduction
     return kind(op, factor, rw, count)

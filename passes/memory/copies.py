@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 
 from hlopass import Op, Rewriter, Value
 
-from ..common import fusion, pinning, twins
+from ..common import pinning, twins
 from .sweeps import Sweep
 
 Widths = dict[Hashable, int]
@@ -57,7 +57,7 @@ class Copies:
         tiled = (group for group in self._groups if not all(op.is_alive for op in group.ops))
         for op in {op: None for group in tiled for op in (*group.ops, *_owners(group.inputs))}:
             for value in op.results if op.is_alive and op in self.pins else ():
-                if fusion.is_inexact(value) and value.users:
+                if value.is_inexact and value.users:
                     self._rw.redirect(value, functools.partial(self._pinned, self.pins[op]))
 
     def _pinned(self, pin: pinning.Pin, value: Value) -> Value:

@@ -6,13 +6,14 @@ import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from hlopass import Op, Rewriter, Value
+from hlopass.analysis import memory
+from hlopass.analysis.memory import Block, Estimator, size_of
+from hlopass.transform import tiling
 
 from ..common import pinning
-from . import accumulators, estimate, exposing, factors, picks, sizes
+from . import accumulators, picks, sinking, sizes
 from .copies import Copies
-from .estimate import Block, Estimator, size_of
 from .sweeps import Planner, Sweep, sweeps_in
-from .tiles import Tile
 
 _MAX_THRESHOLDS = 12
 # A thinner tile spends its time packing the other operand of a product. But one of twice the
@@ -43,26 +44,26 @@ class Fitter:
 
     def fit(self, end: Op, budget: int) -> None:
         """Does its best for the block that this op ends, and then for the blocks inside that."""
-        if Estimator(self.rw).peak(_block_of(end)).size <= budget:
+        if Estimator(self.rw.callee).peak(_block_of(end)).size <= budget:
             return
-        if exposing.open_calls(_block_of(end), budget, self.rw):
+        if sinking.open_calls(_block_of(end), budget, self.rw):
             self.copies.look_again({})
         best = self._best_plan(_block_of(end), budget)
         if best.peak > budget and (
-            originals := exposing.recompute_in_regions(_block_of(end), budget, self.rw)
+            originals := sinking.recompute_in_regions(_block_of(end), budget, self.rw)
         ):
             self.copies.look_again(originals)
             best = self._best_plan(_block_of(end), budget)
         if best.order:
             self._apply(best, end, budget)
         block = _block_of(end)
-        for op, used in zip(block, estimate.own_profile(block), strict=True):
-            for inner in () if op in self._final else estimate.inner_blocks(op, self.rw):
+        for op, used in zip(block, memory.own_profile(block), strict=True):
+            for inner in () if op in self._final else memory.inner_blocks(op, self.rw.callee):
                 self.fit(inner[-1], budget - used)
 
     def _best_plan(self, block: Block, budget: int) -> _Plan:
         """The first that fits, or else the smallest. One that tiles nothing has no order."""
-        best = _Plan([], max(estimate.own_profile(block)))
+        best = _Plan([], max(memory.own_profile(block)))
         if best.peak > budget and self.rw.devices(block[-1]) == 1:
             planner = Planner(block, self.copies.pins, self.rw)
             for plan in _plans(planner, block, budget):
@@ -107,10 +108,10 @@ class Fitter:
             return self.reasons.get(value, "")
         if (devices := self.rw.devices(op)) > 1:
             return f", which may be sharded over {devices} devices; it is tiled only in shard_map"
-        if not factors.of(op):
+        if not tiling.factors(op):
             return f", which its {op.name} gives whole"
         for user in value.users:
-            if user.results and not factors.of(user):
+            if user.results and not tiling.factors(user):
                 return f", which a {user.name} reads whole"
         is_exact = self.rw.numerics == "exact"
         return '; at numerics="rounding" a sum could be split too' * is_exact
@@ -124,14 +125,14 @@ def _block_of(end: Op) -> Block:
 def _plans(planner: Planner, block: Block, budget: int) -> Iterator[_Plan]:
     """From those that tile the least, to those that choose their axes for memory alone."""
     found = [size_of(value) for op in block for value in op.results]
-    found += (sum(estimate.scratch(op)) for op in block)
+    found += (sum(memory.scratch(op)) for op in block)
     by_octave = {n.bit_length(): n for n in sorted(found, reverse=True) if n > 64}
-    in_loop = estimate.is_in_loop(block)
+    in_loop = memory.is_in_loop(block)
     for room, threshold in itertools.product((budget, 0), [*by_octave.values()][:_MAX_THRESHOLDS]):
         order = planner.plan(threshold, room)
         held = [step for step in order if isinstance(step, Sweep) or step not in planner.virtual]
-        steps = [s.step if isinstance(s, Sweep) else estimate.step_of(s, in_loop) for s in held]
-        used = estimate.profile(steps, estimate.provided(block))
+        steps = [s.step if isinstance(s, Sweep) else memory.step_of(s, in_loop) for s in held]
+        used = memory.profile(steps, memory.provided(block))
         at_sweeps = [n for n, step in zip(used, held, strict=True) if isinstance(step, Sweep)]
         if at_sweeps:
             yield _Plan(order, max(used), at_sweeps)
@@ -178,6 +179,10 @@ def _build(
     message = f"computes a {largest.type} of {sizes.spell(size_of(largest))} in {count} tiles"
     rw.remark("fired", message, (largest.owner or first).source)
 
+    def pinned(op: Op, part: Value) -> Value:
+        """For it to have the same bits in every sweep."""
+        return pins[op](part, rw) if op in pins and part.is_inexact else part
+
     with rw.at(first):
         starts = [sink.start() for sink in sinks]
 
@@ -186,7 +191,7 @@ def _build(
             return ((s, [next(values) for _ in own]) for s, own in zip(sinks, starts, strict=True))
 
         def body(index: Value, state: Sequence[Value]) -> list[Value]:
-            tile = Tile(sweep, index, pins, rw)
+            tile = tiling.Tile(rw, index, sweep.tile, sweep.units, pinned)
             for op, factor in sorted(sweep.nodes, key=lambda node: places[node[0]]):
                 if factor.result is not None:
                     tile.compute(op, factor)

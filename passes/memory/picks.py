@@ -9,13 +9,10 @@ gradient of `min` looks for `d == d.min()`.
 import collections
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-import jax.numpy as jnp
-
 from hlopass import Op
+from hlopass.cpu import fusion
 from hlopass.ir.kinds import named
-from hlopass.ir.producers import is_move
-
-from ..common.reducers import may_select
+from hlopass.ops import is_move
 
 _PICKING = {"chlo.top_k"} | named(
     "stablehlo", "dynamic_slice gather reduce reduce_window scatter slice sort"
@@ -26,7 +23,7 @@ def is_pick(op: Op) -> bool:
     """Whether it gives floats that are elements of its operand, as a maximum or a gather does."""
     if op.name not in _PICKING or not op.results[0].users:
         return False
-    return jnp.issubdtype(op.results[0].dtype, jnp.inexact) and may_select(op)
+    return op.results[0].is_inexact and fusion.may_select(op)
 
 
 def fragile(reads: Mapping[Op, Sequence[Op]], virtual: Collection[Op]) -> set[Op]:
@@ -58,7 +55,7 @@ def _upstream(ops: Iterable[Op], reads: Mapping[Op, Sequence[Op]]) -> set[Op]:
 
 def is_rounded(op: Op) -> bool:
     """Whether two computations of it could differ."""
-    is_float = any(jnp.issubdtype(v.dtype, jnp.inexact) for v in op.results)
+    is_float = any(v.is_inexact for v in op.results)
     return is_float and bool(op.operands) and not is_move(op)
 
 

@@ -11,15 +11,15 @@ import functools
 import math
 from collections.abc import Container, Iterable, Sequence
 
-import jax.numpy as jnp
-
 from hlopass import Op, Rewriter, Value
+from hlopass.analysis import memory
+from hlopass.analysis.memory import Block, size_of
 from hlopass.ir.kinds import ELEMENTWISE, named
-from hlopass.ir.producers import is_move
+from hlopass.ops import is_move
+from hlopass.transform import tiling
+from hlopass.transform.tiling import Factor, Kind
 
-from . import estimate, factors, picks
-from .estimate import Block, size_of
-from .factors import Factor, Kind
+from . import picks
 
 Node = tuple[Op, Factor]
 
@@ -34,7 +34,7 @@ class _Known:
     """What planning asks over and over. A weight that every layer reads has many users to ask."""
 
     def __init__(self) -> None:
-        self.is_stored = functools.cache(estimate.is_stored)
+        self.is_stored = functools.cache(memory.is_stored)
         self.scratch = functools.cache(_scratch)
         self.size = functools.cache(size_of)
         self.lengths = functools.cache(Factor.lengths)
@@ -74,7 +74,7 @@ class Sweep:
         return sizes
 
     @functools.cached_property
-    def step(self) -> estimate.Step:
+    def step(self) -> memory.Step:
         """At one unit a tile. A sum has its term, its rounding error and a new value of both."""
         sums = (v for op, f in self.sinks.items() if f.result is None for v in op.results)
         fixed = sum(4 * max(size_of(value), 4 * value.size) for value in sums)
@@ -82,7 +82,7 @@ class Sweep:
         read = [value for value, _ in self.reads]
         fixed += sum(size_of(v) for v in set(read) if v.owner and not self.known.is_stored(v))
         results = [value for op in self.sinks for value in op.results if value.users]
-        return estimate.Step(read, results, fixed + self.unit_size)
+        return memory.Step(read, results, fixed + self.unit_size)
 
     @property
     def unit_size(self) -> int:
@@ -90,7 +90,7 @@ class Sweep:
 
 
 def _scratch(op: Op, factor: Factor, is_tiled: bool) -> list[int]:
-    pairs = zip(estimate.scratch(op), (factor.result, *factor.operands), strict=False)
+    pairs = zip(memory.scratch(op), (factor.result, *factor.operands), strict=False)
     return [size for size, axis in pairs if (axis is not None) == is_tiled]
 
 
@@ -104,7 +104,7 @@ class _Blocked(Exception):
 class Planner:
     def __init__(self, block: Block, twins: Container[Op], rw: Rewriter) -> None:
         self._block, self._twins, self._rw = block, twins, rw
-        self._reads = {op: [v.owner for v in estimate.reads(op) if v.owner] for op in block}
+        self._reads = {op: [v.owner for v in memory.reads(op) if v.owner] for op in block}
         self._factors = functools.cache(self._allowed_factors)
         self._known = _Known()
         self.virtual: set[Op] = set()
@@ -114,7 +114,7 @@ class Planner:
         self._cuts: dict[Op, int | None] = {}  # the one axis along which each fragile op is cut
 
     def _allowed_factors(self, op: Op) -> list[Factor]:
-        found = factors.of(op)
+        found = tiling.factors(op)
         # Another copy of the sum may be cut along its rows, which leaves its order alone.
         rows = (min(f.lengths(op)) for f in found if f.result is not None)
         if self._rw.allows("rounding") and not (
@@ -140,7 +140,7 @@ class Planner:
         heavy: set[Op] = set()  # the virtual ops that XLA would not simply fuse away
         sinks = self._sinks = set[Op]()
         for op in self._block:
-            is_hungry = sum(estimate.scratch(op)) >= threshold and self._factors(op)
+            is_hungry = sum(memory.scratch(op)) >= threshold and self._factors(op)
             is_stored = op in self.virtual and any(map(self._known.is_stored, op.results))
             if is_hungry or is_stored or not heavy.isdisjoint(self._reads[op]):
                 (heavy if op in self.virtual else sinks).add(op)
@@ -282,7 +282,7 @@ def sweeps_in(order: Sequence[Op | Sweep]) -> list[Sweep]:
 
 
 def _regroups_floats(op: Op, factor: Factor) -> bool:
-    if factor.kind is not Kind.REDUCED or not jnp.issubdtype(op.results[0].dtype, jnp.inexact):
+    if factor.kind is not Kind.REDUCED or not op.results[0].is_inexact:
         return False
     inner = {inner.name for block in op.blocks for inner in block}
     return not inner or not inner.isdisjoint(("stablehlo.add", "stablehlo.multiply"))

@@ -13,31 +13,23 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from hlopass import Op, Rewriter, Value, rule
-from hlopass.ir.producers import ProducerGraph
-from hlopass.ir.slicing import Slicer
+from hlopass import Rewriter, Value, rule
+from hlopass.analysis.producers import ProducerGraph
+from hlopass.cpu.thresholds import Folding, Machine, Staging
+from hlopass.ops import Iota, Reduce, find
+from hlopass.transform import hints
+from hlopass.transform.slicing import Slicer
 
-from ..common import hints
-from . import blocks, xla_cpu
+from . import blocks
 from .combiners import FLOATS, HALF
 
 # A stage vectorizes only while LLVM unrolls it over the depth: 16 deep it ran at 0.5x.
-_DEPTH, _MAX_FUSED_OPS = 8, 12
-# At 35,000 elements it ran at 0.8x; and at 75,000 in float64 or with a short last axis.
-_MIN_SIZE, _MIN_AWKWARD_SIZE = 1 << 16, 1 << 18
-# XLA compares integers faster, and rows of 1,000 ran at 0.8-1.2x.
-_MIN_INTEGER_ROW = 4096
-# Searching only the winning block took half as long from here up, and longer below.
-_MIN_SEARCHED_LENGTH, _SEARCHED = 1 << 14, (8, 32)
+_DEPTH = 8
+_SEARCHED = 8, 32  # the shape of a block
 
 
-def _iota(op: Op) -> Op | None:
-    owner = op.operands[1].owner
-    return owner if owner is not None and owner.name == "stablehlo.iota" else None
-
-
-@rule("stablehlo.reduce", numerics="exact", only=lambda op: len(op.results) > 1)
-def stage_argmax(op: Op, rw: Rewriter) -> list[Value]:
+@rule(Reduce, numerics="exact", only=lambda op: len(op.results) > 1)
+def stage_argmax(op: Reduce, rw: Rewriter) -> list[Value]:
     """argmax(x) -> argmax(max(x.reshape(-1, depth, lanes), axis=1)), keeping places"""
     operand, axis, is_max = _match(op, rw)
     graph = ProducerGraph([operand], [op])
@@ -49,12 +41,12 @@ def stage_argmax(op: Op, rw: Rewriter) -> list[Value]:
     settings = {"is_max": is_max, "dtype": place.dtype, "shape": place.shape}
 
     is_searchable = site.stride == 1 and site.length >= math.prod(_SEARCHED) and not graph.ops
-    is_long = site.length >= _MIN_SEARCHED_LENGTH
+    is_long = site.length >= Staging.min_searched_length
     if is_searchable and rw.choose(is_long, not is_long):
         rw.note(f"finds the best block of {site.length} elements, and searches only that")
         found = rw.emit(_searched, operand, length=site.length, **settings)
     else:
-        if len(graph.ops) > _MAX_FUSED_OPS or blocks.is_costly(graph):
+        if len(graph.ops) > Staging.max_fused_ops or blocks.is_costly(graph):
             operand = rw.emit(hints.stored, operand)
             graph = ProducerGraph([operand], [op])
         plan = blocks.spread(site, _DEPTH, lanes=_DEPTH)
@@ -66,19 +58,17 @@ def stage_argmax(op: Op, rw: Rewriter) -> list[Value]:
     return [unread, found]
 
 
-def _match(op: Op, rw: Rewriter) -> tuple[Value, int, bool]:
+def _match(op: Reduce, rw: Rewriter) -> tuple[Value, int, bool]:
     """The operand, the axis, and whether it is `argmax`. Declines unless it is JAX's own."""
-    dimensions = op.attr("dimensions")
-    iota = _iota(op) if len(op.results) == 2 else None
-    if iota is None or dimensions != (iota.attr("iota_dimension"),):
+    iota = op.operands[1].owner if len(op.results) == 2 else None
+    if not isinstance(iota, Iota) or op.axes != (iota.axis,):
         rw.decline("it reduces several arrays together, and is no argmax or argmin")
     operand, places, start, first = op.operands
-    dtype, form = operand.dtype, _form(op)
-    if form not in (_JAX_FORM.format("GT"), _JAX_FORM.format("LT")):
+    dtype, length, is_max = operand.dtype, op.length, _is_jaxs_reducer(op, ">")
+    if not is_max and not _is_jaxs_reducer(op, "<"):
         rw.decline("its reducer is not that of argmax or argmin")
     if not (dtype in FLOATS or dtype.kind in "iub") or places.dtype.kind not in "iu":
         rw.decline(f"an argmax of {dtype} is not supported")
-    is_max, length = form == _JAX_FORM.format("GT"), operand.shape[dimensions[0]]
     limits = (-np.inf, np.inf) if dtype in FLOATS else (False, True)
     if dtype.kind in "iu":
         limits = np.iinfo(dtype).min, np.iinfo(dtype).max
@@ -90,23 +80,15 @@ def _match(op: Op, rw: Rewriter) -> tuple[Value, int, bool]:
     if op.results[0].users:
         rw.decline("its extreme value is used too")
     rw.require_unsharded(op)
-    return operand, dimensions[0], is_max
+    return operand, iota.axis, is_max
 
 
-# The reducer's results, in terms of its arguments: value, place, other value, other place.
-_WINS = "or({0}(0,2),NE(0,0))"
-_JAX_FORM = f"select({_WINS},0,2) select(or({_WINS},and(EQ(0,2),LT(1,3))),1,3)"
-
-
-def _form(op: Op) -> str | None:
-    *body, terminator = op.blocks[0]
-    names = {value: str(index) for index, value in enumerate(op.arguments)}
-    for inner in body[:16]:
-        name = inner.attr("comparison_direction") or inner.name.removeprefix("stablehlo.")
-        if inner.attr("compare_type") == "TOTALORDER" or len(inner.results) != 1:
-            return None
-        names[inner.result] = f"{name}({','.join(names.get(v, '?') for v in inner.operands)})"
-    return " ".join(names.get(value, "?") for value in terminator.operands)
+def _is_jaxs_reducer(op: Reduce, beats: str) -> bool:
+    names, wins = dict(zip("xiyj", op.arguments, strict=True)), f"(x {beats} y) | (x != x)"
+    patterns = f"select({wins}, x, y)", f"select({wins} | (x == y) & (i < j), i, j)"
+    return all(
+        find(v, p, **names) for v, p in zip(op.blocks[0][-1].operands, patterns, strict=True)
+    )
 
 
 def _keys(x: jax.Array, is_max: bool) -> jax.Array:
@@ -147,7 +129,7 @@ def _staged(
         places = lax.broadcast_in_dim(line, part.shape, range(axis, axis + 3))
         keys, places = _best(_keys(part, is_max), places, axes=(axis + 1,))
         keys, places = (lax.collapse(y, axis, axis + 2) for y in (keys, places))
-        while (length := keys.shape[axis]) >= xla_cpu.MIN_FOLD_AXIS:
+        while (length := keys.shape[axis]) >= Folding.min_axis:
             plan = blocks.spread(blocks.Site(keys.shape, (axis,)), _DEPTH, lanes=_DEPTH)
             blocked = (*keys.shape[:axis], plan.count, _DEPTH, plan.lanes, *keys.shape[axis + 1 :])
             pair = keys, places
@@ -185,12 +167,12 @@ def _searched(
 
 
 def _objection(site: blocks.Site, graph: ProducerGraph) -> str | None:
-    is_awkward = 1 < site.stride < xla_cpu.MAX_SHORT_AXIS or graph.roots[0].dtype.itemsize > 4
-    if graph.roots[0].size < (size := _MIN_AWKWARD_SIZE if is_awkward else _MIN_SIZE):
+    is_awkward = 1 < site.stride < Machine.max_short_axis or graph.roots[0].dtype.itemsize > 4
+    if graph.roots[0].size < (size := Staging.min_awkward_size if is_awkward else Staging.min_size):
         return f"staging pays only from {size} elements"
     is_cheap_row = site.stride == 1 and graph.roots[0].dtype not in FLOATS
-    is_short = 1 < site.stride < xla_cpu.MAX_SHORT_AXIS  # 116 rows of 2 ran at 0.7x
-    least = _MIN_INTEGER_ROW if is_cheap_row or is_short else xla_cpu.MIN_FOLD_AXIS
+    is_short = 1 < site.stride < Machine.max_short_axis  # 116 rows of 2 ran at 0.7x
+    least = Staging.min_integer_row if is_cheap_row or is_short else Folding.min_axis
     if site.length < least:
         return f"staging pays only on an axis of {least} or more"
     return None

@@ -4,24 +4,19 @@ import dataclasses
 import math
 
 from hlopass import Target
+from hlopass.analysis.producers import ProducerGraph
+from hlopass.cpu import fusion, ynnpack
+from hlopass.cpu.thresholds import Folding, Machine
 from hlopass.ir.kinds import TRANSCENDENTAL
-from hlopass.ir.producers import ProducerGraph, long_axes
-from hlopass.ir.slicing import Cut, View
+from hlopass.ops import long_axes
+from hlopass.transform.slicing import Cut, View
 
-from . import xla_cpu
 from .reduction import Reduction, is_spread
 
 # A first stage combines `depth` vectors of `lanes` neighbouring elements, about this many in all.
 BLOCK = 256
 _VECTOR = 8
 _DEPTHS = (8, 16, 32)  # what `tune` tries
-# Rows of 48 to 500 elements, folded into vectors, ran at 0.4-1.1x; rows of 2,048 at 1.7x or more.
-MIN_VECTOR_ROW = 768
-# As columns, the extreme of 5 to 15 ops over all pairs ran 2-5 times as fast as in YNNPACK, and of
-# 2 ops at 0.9-1.5x.
-_PAIR_DEPTH, _MIN_PAIR_SIDE, _PAIR_OPS = 16, 64, range(4, 17)
-# Folding the 4,000 terms of a regression on 20 features ran at 0.9x.
-_DWARFING = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,7 +100,7 @@ def is_flat(graph: ProducerGraph, axes: tuple[int, int]) -> bool:
             return False
         else:
             op = value.owner
-            is_shifted = op is not None and op.name in xla_cpu.SHIFTS
+            is_shifted = op is not None and op.name in ynnpack.SHIFTS
             if op and is_shifted and op.operands[0].shape[second] != value.shape[second]:
                 return False
     return True
@@ -121,7 +116,7 @@ def across(site: Site, depth: int) -> Blocks:
     return Blocks(site, *next(fitting, (depth, lanes)))
 
 
-def spread(site: Site, depth: int, lanes: int = xla_cpu.MAX_FUSED_AXIS) -> Blocks:
+def spread(site: Site, depth: int, lanes: int = fusion.MAX_FUSED_AXIS) -> Blocks:
     """Blocks of this depth whose tail is shorter than that, if need be by being just one."""
     lanes = max(1, lanes // site.stride)
     is_fit = site.length >= depth * lanes and site.length % (depth * lanes) < depth
@@ -130,7 +125,7 @@ def spread(site: Site, depth: int, lanes: int = xla_cpu.MAX_FUSED_AXIS) -> Block
 
 def along(site: Site) -> Blocks:
     """Blocks of up to 32 by 32 neighbours, each reduced to one number."""
-    most, length = xla_cpu.MAX_FUSED_AXIS, site.length
+    most, length = fusion.MAX_FUSED_AXIS, site.length
     widths = [most, *(n for n in (24, 16) if length % n == 0 and length % most and length < BLOCK)]
     lanes = min(length, widths[-1] if len(widths) < 3 else widths[1])
     depths = range(min(most, length // lanes), min(_VECTOR, length // lanes) - 1, -1)
@@ -154,7 +149,7 @@ def is_costly(graph: ProducerGraph) -> bool:
 
 def is_scalar_code(graph: ProducerGraph, target: Target) -> bool:
     """Whether XLA calls the C library once per element, which outweighs all else."""
-    return any(xla_cpu.is_scalar_call(op, target) for op in graph.ops)
+    return any(ynnpack.is_scalar_call(op, target) for op in graph.ops)
 
 
 def is_for_memory(reduction: Reduction, graph: ProducerGraph, target: Target) -> bool:
@@ -162,31 +157,40 @@ def is_for_memory(reduction: Reduction, graph: ProducerGraph, target: Target) ->
     size = reduction.operand.size
     if not reduction.is_full:
         return False
-    if size >= xla_cpu.MIN_LIBRARY_SIZE:
+    if size >= ynnpack.MIN_SIZE:
         return is_scalar_code(graph, target)
     # A small buffer is nothing beside the larger arrays that its terms may come from.
     inputs = reduction.producers(lambda shared: True).inputs
     sources = (v for value in inputs if (op := value.owner) for v in op.operands)
-    is_dwarfed = any(v.is_static and v.size >= size * _DWARFING for v in sources)
+    is_dwarfed = any(v.is_static and v.size >= size * Folding.dwarfing for v in sources)
     return is_costly(graph) and not is_dwarfed
 
 
 def of_pairs(reduction: Reduction, graph: ProducerGraph) -> Blocks | None:
     """For the extreme of a small formula over all pairs, whose inputs cost nothing to transpose."""
     shape, size = reduction.operand.shape, reduction.operand.size
-    if not reduction.combiner.is_selection or len(graph.ops) not in _PAIR_OPS or is_costly(graph):
+    if (
+        not reduction.combiner.is_selection
+        or len(graph.ops) not in Folding.pair_ops
+        or is_costly(graph)
+    ):
         return None
     if is_spread(reduction.op.result):  # a longer pass follows, so the partials are not worth it
         return None
-    if any(math.prod(shape[a] for a in axes) * _MIN_PAIR_SIDE > size for _, axes in graph.reads()):
+    if any(
+        math.prod(shape[a] for a in axes) * Folding.min_pair_side > size
+        for _, axes in graph.reads()
+    ):
         return None
     candidates = sites(graph, reduction.axes)
     site = outermost(candidates) if candidates else None
     others = [shape[axis] for axis in long_axes(shape) if site and axis not in site.axes]
-    if site is None or not others or min(site.length, others[-1]) < _MIN_PAIR_SIDE:
+    if site is None or not others or min(site.length, others[-1]) < Folding.min_pair_side:
         return None
-    is_kept = size * reduction.combiner.dtype.itemsize // _PAIR_DEPTH < xla_cpu.MAX_KEPT_BYTES
-    return Blocks(site, _PAIR_DEPTH, 1, is_turned=True) if is_kept else None
+    is_kept = (
+        size * reduction.combiner.dtype.itemsize // Folding.pair_depth < Machine.max_kept_bytes
+    )
+    return Blocks(site, Folding.pair_depth, 1, is_turned=True) if is_kept else None
 
 
 def choices(reduction: Reduction, graph: ProducerGraph, target: Target) -> list[Blocks]:
@@ -195,27 +199,27 @@ def choices(reduction: Reduction, graph: ProducerGraph, target: Target) -> list[
     if not candidates:
         return []
     site, last = outermost(candidates), candidates[-1]
-    is_fused = all(site.shape[axis] <= xla_cpu.MAX_FUSED_AXIS for axis in reduction.axes)
-    if is_fused and not xla_cpu.goes_to_library(reduction):
+    is_fused = all(site.shape[axis] <= fusion.MAX_FUSED_AXIS for axis in reduction.axes)
+    if is_fused and not ynnpack.takes(reduction.op):
         return []
     if combiner.rounds and not combiner.is_sum:  # a product of strided factors may overflow
         return [along(last) if last.stride == 1 else Blocks(last, across(last, 16).depth, 1)]
 
     # A whole block is a long chain of additions, which needs a wider type.
     is_widest = combiner.is_sum and combiner.dtype.itemsize == 8
-    is_chain_safe = not is_widest or last.length <= xla_cpu.MAX_FUSED_AXIS
+    is_chain_safe = not is_widest or last.length <= fusion.MAX_FUSED_AXIS
     wholes = [along(last)] if last.stride == 1 and is_chain_safe else []
     others = [across(site, depth) for depth in _DEPTHS]
     if turned := of_pairs(reduction, graph):
         return [turned, *others, *wholes]
     if is_for_memory(reduction, graph, target):
-        is_small = site.length * site.stride < xla_cpu.MIN_FOLD_SIZE
+        is_small = site.length * site.stride < Folding.min_size
         return [_one_block(site) if is_small else others[-1], *others, *wholes]
-    is_row = site is last and site.length < MIN_VECTOR_ROW
+    is_row = site is last and site.length < Folding.min_vector_row
     # Whole blocks leave the fewest partial sums, but a tail in each row is a second pass.
     is_streamed = any(value.size == reduction.operand.size for value in graph.inputs)
     is_lean = site is last or (last.length >= BLOCK and not is_streamed)
-    is_unrolled = costly_ops(graph) == 1 and last.length > xla_cpu.MAX_FUSED_AXIS
+    is_unrolled = costly_ops(graph) == 1 and last.length > fusion.MAX_FUSED_AXIS
     if wholes and not is_unrolled and (is_row or (combiner.is_sum and is_lean)):
         return [*wholes, *others]
     return [across(site, _depth(site, reduction, graph)), *others, *wholes]
@@ -226,19 +230,19 @@ def _depth(site: Site, reduction: Reduction, graph: ProducerGraph) -> int:
     at 0.3x."""
     size = len(graph.ops)
     if size <= 3 and not reduction.combiner.is_float and site.stride == 1:
-        return xla_cpu.MAX_FUSED_AXIS
+        return fusion.MAX_FUSED_AXIS
     is_long_and_costly = is_costly(graph) and site.length * site.stride > 4 * BLOCK
     return 16 if is_long_and_costly or (site.stride > 1 and size <= 12) else 8
 
 
 def _one_block(site: Site) -> Blocks:
     """Leaves a tail that is short enough to fuse too, and whole vectors if it can."""
-    deepest, length = min(xla_cpu.MAX_FUSED_AXIS, site.length), site.length
+    deepest, length = min(fusion.MAX_FUSED_AXIS, site.length), site.length
     if 2 * _VECTOR <= length <= deepest**2:
         lanes = -(-length // (deepest * _VECTOR)) * _VECTOR
         return Blocks(site, length // lanes, lanes)
     for depth in range(deepest, max(1, deepest * 3 // 4 - 1), -1):
         lanes = length // depth // _VECTOR * _VECTOR
-        if lanes >= 4 * _VECTOR and length - depth * lanes <= xla_cpu.MAX_FUSED_AXIS:
+        if lanes >= 4 * _VECTOR and length - depth * lanes <= fusion.MAX_FUSED_AXIS:
             return Blocks(site, depth, lanes)
     return Blocks(site, deepest, length // deepest)

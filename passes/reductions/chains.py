@@ -3,33 +3,30 @@
 from jax import lax
 
 from hlopass import Op, Rewriter, Target, Value, rule
-from hlopass.ir.producers import long_axes
-from hlopass.ir.slicing import View
+from hlopass.cpu import fusion, ynnpack
+from hlopass.cpu.thresholds import Chains
+from hlopass.ops import Reduce, long_axes
+from hlopass.transform.slicing import View
 
-from ..common import fusion
-from . import fusing, xla_cpu
+from . import legality
 from .blocks import is_costly
 from .reduction import Reduction, is_of_one_array, is_spread, match
 
-# Joined, the two ran 1.5 to 30 times slower from here up.
-_MIN_SIZE = 1 << 19
-_MAX_CHEAP_ROW = 160  # rows of 100 to 140 products ran at 0.9x
-
 
 def _has_many_results(op: Op) -> bool:
-    return is_of_one_array(op) and op.result.size >= xla_cpu.MIN_LIBRARY_SIZE
+    return is_of_one_array(op) and op.result.size >= ynnpack.MIN_SIZE
 
 
-@rule("stablehlo.reduce", numerics="rounding", only=_has_many_results)
-def break_chain(op: Op, rw: Rewriter) -> Value:
+@rule(Reduce, numerics="rounding", only=_has_many_results)
+def break_chain(op: Reduce, rw: Rewriter) -> Value:
     """reduce(f(reduce(x, axis=-1))) -> reduce(f(barrier(reduce(x, axis=-1))))"""
     with rw.screening():
         reduction = match(op, rw)
-        ends = (end for end in fusing.consumers(op.result) if end.name == op.name)
+        ends = (end for end in legality.consumers(op.result) if end.name == op.name)
         following = [end for end in ends if end.operands[0].size == op.result.size]
         if not following:
             rw.decline("its results are not reduced in turn")
-        if not xla_cpu.goes_to_library(reduction):
+        if not ynnpack.takes(reduction.op):
             rw.decline("it is not one for YNNPACK")
     rw.weigh(_objection, reduction, following, rw.target)
     if fusion.rounds_loosely(op.result):
@@ -45,9 +42,9 @@ def _objection(reduction: Reduction, following: list[Op], target: Target) -> str
         return "YNNPACK joins reductions to their cost only from JAX 0.11"
     if long_axes(reduction.operand.shape)[-1] not in reduction.axes:
         return "joining costs nothing when columns are reduced"
-    least = xla_cpu.MAX_FUSED_AXIS if is_costly(reduction.producers()) else _MAX_CHEAP_ROW
-    if reduction.operand.size < _MIN_SIZE or reduction.length <= least:
-        return f"parting them pays only from {_MIN_SIZE} terms, in long rows"
+    least = fusion.MAX_FUSED_AXIS if is_costly(reduction.producers()) else Chains.max_cheap_row
+    if reduction.operand.size < Chains.min_size or reduction.length <= least:
+        return f"parting them pays only from {Chains.min_size} terms, in long rows"
     size = reduction.op.result.size
     if all(op.results[0].size == size and is_spread(op.results[0]) for op in following):
         return "its results only go back into its rows, which YNNPACK does well in one pass"

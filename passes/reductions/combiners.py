@@ -10,12 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from hlopass import Op, Rewriter, Value
+from hlopass import Rewriter, Value
+from hlopass.cpu import fusion, ynnpack
+from hlopass.ops import Reducing
+from hlopass.transform.hints import opaque
 
 from ..common import arithmetic
-from ..common.hints import opaque
-from ..common.reducers import body_op
-from . import xla_cpu
 
 HALF = (jnp.dtype("float16"), jnp.dtype("bfloat16"))
 FLOATS = frozenset((*HALF, np.dtype("float32"), np.dtype("float64")))
@@ -121,22 +121,23 @@ class Combiner:
     def finish(self, x: jax.Array, axes: tuple[int, ...], original_size: int) -> jax.Array:
         """Reduces partial results. Too few for YNNPACK, they would be added in long chains, with
         up to 30 ulp of error where the original had one. So they are added in float64."""
-        is_chained = x.size < xla_cpu.MIN_LIBRARY_SIZE <= original_size
+        is_chained = x.size < ynnpack.MIN_SIZE <= original_size
         if not (self.is_sum and is_chained and axes):
             return self.reduce(x, axes)
         rows = lax.collapse(jnp.moveaxis(x, axes, range(len(axes))), 0, len(axes))
-        depth = min(len(rows), xla_cpu.MAX_FUSED_AXIS)
+        depth = min(len(rows), fusion.MAX_FUSED_AXIS)
         rows = jnp.pad(rows, [(0, -len(rows) % depth)] + [(0, 0)] * (rows.ndim - 1))
         blocks = rows.reshape(depth, -1, *rows.shape[1:]).astype(np.float64)
         return self.reduce(self.reduce_in_loop(blocks, (0,)), (0,)).astype(x.dtype)
 
 
-def of(op: Op, operand: Value, init: Value, rw: Rewriter) -> Combiner:
+def of(op: Reducing, operand: Value, init: Value, rw: Rewriter) -> Combiner:
     """What the op's last region does. Declines unless the terms may be regrouped in any way."""
+    if len(op.results) != 1:
+        rw.decline("it reduces several arrays together")
     if operand.size == 0 or op.result.size == 0:
         rw.decline("its operand is empty" if operand.size == 0 else "its result is empty")
-    inner, dtype = body_op(op), operand.dtype
-    name = inner.name.removeprefix("stablehlo.") if inner else None
+    name, dtype = op.combiner or "", operand.dtype
     if name not in _FUNCTIONS:
         rw.decline("its reducer is not a plain sum, product, min, max, and, or or xor")
 

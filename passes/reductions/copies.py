@@ -5,23 +5,24 @@ from collections.abc import Callable
 from jax import lax
 
 from hlopass import Op, Rewriter, Target, Value
+from hlopass.analysis.producers import ProducerGraph
+from hlopass.cpu import fusion, ynnpack
+from hlopass.cpu.thresholds import Recomputing
 from hlopass.ir.kinds import ELEMENTWISE
-from hlopass.ir.producers import ProducerGraph, is_move, long_axes
-from hlopass.ir.slicing import Cut, Finish, View
+from hlopass.ops import Rounded, is_move, long_axes
+from hlopass.transform.slicing import Cut, Finish, View
 
-from ..common import fusion, hints, pinning
-from . import xla_cpu
+from ..common import pinning
 
-# Recomputing more ops than this took longer than reading their stored result.
-_MAX_OPS = 16
-# A smaller value stays in cache, and recomputing it ran at 0.8-1.2x.
-_MIN_SIZE = 1 << 19
-_MAX_RANK = 7  # YNNPACK's
 _FUSING = ELEMENTWISE | {"stablehlo.gather", "stablehlo.reduce"}
 
 
 def too_small(value: Value) -> str | None:
-    return f"recomputing pays only from {_MIN_SIZE} elements" if value.size < _MIN_SIZE else None
+    return (
+        f"recomputing pays only from {Recomputing.min_size} elements"
+        if value.size < Recomputing.min_size
+        else None
+    )
 
 
 def is_needed_whole(value: Value) -> bool:
@@ -35,7 +36,7 @@ def is_needed_whole(value: Value) -> bool:
 def can_agree(op: Op) -> bool:
     """Whether two copies of an op give the same bits, on any back ends, once they are pinned. XLA
     may use a reciprocal in one copy of a quotient."""
-    if not any(map(fusion.is_inexact, (*op.operands, op.result))):
+    if not any(value.is_inexact for value in (*op.operands, op.result)):
         return True
     if op.name in fusion.EXACT or op.name == "stablehlo.convert":
         return op.name in fusion.EXACT or not fusion.rounds_loosely(op.result)
@@ -53,8 +54,8 @@ def cheap_ops() -> Callable[[Op], bool]:
     allowed: set[Op] = set()
 
     def is_cheap(op: Op) -> bool:
-        is_slow = op.name in xla_cpu.EXPENSIVE and op.result.dtype.kind != "f"
-        if len(allowed) < _MAX_OPS and can_agree(op) and not is_slow:
+        is_slow = op.name in fusion.EXPENSIVE and op.result.dtype.kind != "f"
+        if len(allowed) < Recomputing.max_ops and can_agree(op) and not is_slow:
             allowed.add(op)
         return op in allowed
 
@@ -72,7 +73,7 @@ def agreeing(graph: ProducerGraph, rw: Rewriter) -> Finish:
 def is_open(op: Op, graph: ProducerGraph) -> bool:
     """Whether XLA may merge it with a reader: into a multiply-add, or to gather their constants."""
     users = op.result.users
-    if not fusion.is_wide(op.result) or all(map(hints.is_rounding, users)):
+    if not fusion.is_wide(op.result) or all(isinstance(user, Rounded) for user in users):
         return False
     if op.name in fusion.SUMS:
         readers = (user for user in users if user.name in fusion.SUMS or is_move(user))
@@ -115,7 +116,7 @@ def kept_apart(graph: ProducerGraph, order: list[int], rw: Rewriter) -> tuple[Vi
     Constants stay in sight, so that XLA simplifies each copy in the same way.
     """
     shape, (first, *rest) = graph.roots[0].shape, order
-    ways = [(1,) * count for count in range(1, max(2, _MAX_RANK + 1 - len(order)))]
+    ways = [(1,) * count for count in range(1, max(2, ynnpack.MAX_RANK + 1 - len(order)))]
     if rw.target.jax_version < (0, 11):
         ways = [(n,) for n in _divisors(shape[first])] or ways
     outer = ways[rw.firings % len(ways)]

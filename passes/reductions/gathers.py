@@ -3,17 +3,16 @@
 from jax import lax
 
 from hlopass import Op, Rewriter, Value, rule
-from hlopass.ir.producers import ProducerGraph
+from hlopass.analysis.producers import ProducerGraph
+from hlopass.cpu.thresholds import Recomputing
+from hlopass.ops import Gather
+from hlopass.transform.arrays import filled
 
-from ..common import arithmetic
 from . import copies
 
-# A gathered element costs about as much as this many in a vectorized loop.
-_MIN_SPARSITY = 16
 
-
-@rule("stablehlo.gather", numerics="exact")
-def gather_first(op: Op, rw: Rewriter) -> Value:
+@rule(Gather, numerics="exact", for_floats="rounding")
+def gather_first(op: Gather, rw: Rewriter) -> Value:
     """f(x, y)[i] -> f(x[i], y[i])"""
     operand, indices = op.operands
     with rw.screening():
@@ -37,7 +36,7 @@ def gather_first(op: Op, rw: Rewriter) -> Value:
             if owner is not None and owner in graph.ops:
                 part = rw.clone(owner, [gathered(v) for v in owner.operands], shape)
             elif (number := value.constant) is not None:  # XLA must simplify both copies alike
-                part = rw.emit(arithmetic.filled, shape=shape, number=number, dtype=value.dtype)
+                part = rw.emit(filled, shape=shape, number=number, dtype=value.dtype)
             else:
                 part = rw.clone(op, [private(value), indices], shape, value.dtype)
             done[value] = agree(graph.source(value), part)
@@ -55,8 +54,10 @@ def gather_first(op: Op, rw: Rewriter) -> Value:
 
 
 def _objection(op: Op, graph: ProducerGraph) -> str | None:
-    if op.result.size * _MIN_SPARSITY > op.operands[0].size:
-        return f"moving it pays only if it takes at most 1/{_MIN_SPARSITY} of its operand"
+    if op.result.size * Recomputing.min_sparsity > op.operands[0].size:
+        return (
+            f"moving it pays only if it takes at most 1/{Recomputing.min_sparsity} of its operand"
+        )
     if not any(inner in graph.ops for inner in graph.shared):
         return "XLA already computes just the elements that it takes"
     if any(copies.is_needed_whole(inner.result) for inner in copies.shared_in_full(graph)):

@@ -4,18 +4,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hlopass import Op, Rewriter, Target, Value, rule
-from hlopass.ir.producers import ProducerGraph, long_axes
-from hlopass.ir.slicing import Slicer, View
+from hlopass import Rewriter, Target, Value, rule
+from hlopass.analysis.producers import ProducerGraph
+from hlopass.cpu import fusion
+from hlopass.cpu.thresholds import Folding, Machine, Merging
+from hlopass.ops import Reduce, long_axes
+from hlopass.transform.slicing import Slicer, View
 
-from . import blocks, copies, fold, fusing, together, unrolling, xla_cpu
+from . import blocks, copies, fold, legality, unrolling, variadic
 from .combiners import Combiner
 from .reduction import Reduction, match
 from .short_axis import short_axis
 
 
-def _keeps_short_axis(op: Op) -> bool:
-    return (axis := short_axis(op)) is not None and axis not in op.attr("dimensions")
+def _keeps_short_axis(op: Reduce) -> bool:
+    return (axis := short_axis(op)) is not None and axis not in op.axes
 
 
 def _producers(reduction: Reduction) -> ProducerGraph:
@@ -23,27 +26,26 @@ def _producers(reduction: Reduction) -> ProducerGraph:
     return reduction.producers(lambda op: not is_selection and copies.can_agree(op))
 
 
-@rule("stablehlo.reduce", numerics="exact", only=_keeps_short_axis)
-def split_short_axis(op: Op, rw: Rewriter) -> Value:
+@rule(Reduce, numerics="exact", for_floats="rounding", only=_keeps_short_axis)
+def split_short_axis(op: Reduce, rw: Rewriter) -> Value:
     """reduce(f(x), axis=1) -> stack(reduce((f(x[..., 0]), f(x[..., 1]), ...), axis=1))"""
     reduction = match(op, rw)
     shape, graph = reduction.operand.shape, _producers(reduction)
     short = long_axes(shape)[-1]
     column = (*shape[:short], 1, *shape[short + 1 :])
     sites = [blocks.Site(column, site.axes) for site in blocks.sites(graph, reduction.axes)]
-    if not sites or (site := blocks.outermost(sites)).length <= xla_cpu.MAX_FUSED_AXIS:
-        rw.decline(f"no reduced axis is longer than {xla_cpu.MAX_FUSED_AXIS}")
+    if not sites or (site := blocks.outermost(sites)).length <= fusion.MAX_FUSED_AXIS:
+        rw.decline(f"no reduced axis is longer than {fusion.MAX_FUSED_AXIS}")
     rw.weigh(_objection_to_splitting, reduction, graph, rw.target)
-    fusing.require(reduction, graph, rw)
-    reduction.require_numerics(rw)
+    legality.require(reduction, graph, rw)
 
     packed = unrolling.finish(graph, reduction.operand.size, rw)
     unshare = fold.fusible(graph, rw)
     slicer = Slicer(graph, rw, lambda whole, part: unshare(whole, packed(whole, part)))
-    views = rw.choose(*(blocks.spread(site, depth) for depth in together.DEPTHS)).views()
+    views = rw.choose(*(blocks.spread(site, depth) for depth in Merging.depths)).views()
     picks = [view.picking(short, index) for view in views for index in range(shape[short])]
     columns = rw.emit(
-        together.reduced,
+        variadic.reduced,
         *(slicer.cut(reduction.operand, view) for view in picks),
         combiners=(reduction.combiner,) * shape[short],
         inner=views[0].places(site.axes)[1],
@@ -68,13 +70,13 @@ def _objection_to_splitting(
     if copies.shared_in_full(graph) and target.jax_version >= (0, 12):
         return "its producer is shared, and YNNPACK takes that faster with the axis moved"
     count = sum(shape[short] if op.result.size == size else 1 for op in graph.ops)
-    if count + shape[short] > together.MAX_OPS:
+    if count + shape[short] > Merging.max_ops:
         return "its producer is too large for one vectorized loop"
     return None
 
 
-@rule("stablehlo.reduce", numerics="exact", only=_keeps_short_axis)
-def hoist_short_axis(op: Op, rw: Rewriter) -> Value:
+@rule(Reduce, numerics="exact", for_floats="rounding", only=_keeps_short_axis)
+def hoist_short_axis(op: Reduce, rw: Rewriter) -> Value:
     """reduce(f(x)[i, j, k], axis=1) -> reduce(f(x)[i, k, j], axis=2)"""
     reduction = match(op, rw)
     shape, size = reduction.operand.shape, reduction.operand.size
@@ -83,8 +85,7 @@ def hoist_short_axis(op: Op, rw: Rewriter) -> Value:
         rw.decline("there is no long axis to put last")
     graph = _producers(reduction)
     rw.weigh(_objection, reduction, graph, short)
-    fusing.require(reduction, graph, rw)
-    reduction.require_numerics(rw)
+    legality.require(reduction, graph, rw)
 
     order = [*outer[:-1], short, outer[-1]]
     view, apart = View(shape, order), None
@@ -126,10 +127,10 @@ def _reduced_back(
 
 def _objection(reduction: Reduction, graph: ProducerGraph, axis: int) -> str | None:
     size = reduction.operand.size
-    if reduction.operand.shape[axis] >= xla_cpu.MAX_SHORT_AXIS:
-        return f"an axis of {xla_cpu.MAX_SHORT_AXIS} or more vectorizes well enough"
-    if size < xla_cpu.MIN_FOLD_SIZE:
-        return f"moving an axis pays only from {xla_cpu.MIN_FOLD_SIZE} elements"
+    if reduction.operand.shape[axis] >= Machine.max_short_axis:
+        return f"an axis of {Machine.max_short_axis} or more vectorizes well enough"
+    if size < Folding.min_size:
+        return f"moving an axis pays only from {Folding.min_size} elements"
     if reason := fold.objection_to_narrow(graph):
         return reason
     if any(axis in axes and value.size * 8 > size for value, axes in graph.reads()):

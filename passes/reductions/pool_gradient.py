@@ -8,34 +8,32 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from hlopass import Op, Rewriter, Value, rule
+from hlopass import Rewriter, Value, rule
+from hlopass.cpu.thresholds import Separating
+from hlopass.ops import Compare, SelectAndScatter, Span
+from hlopass.transform import hints
 
-from ..common import hints
-from ..common.reducers import body_op
-from . import combiners, fusing, window
+from . import combiners, legality
 from .combiners import Combiner
 from .separable import taps
-from .window import Span
 
 # Each place in a window becomes a few ops, so beyond this not even `force` rewrites.
 _MAX_TAPS = 64
-_MIN_SIZE = 1 << 10
 _COMPARISONS = {"GE": lax.ge, "GT": lax.gt, "LE": lax.le, "LT": lax.lt}
 
 
-@rule("stablehlo.select_and_scatter", numerics="exact")
-def select_by_place(op: Op, rw: Rewriter) -> Value:
-    """select_and_scatter(x, g) -> where(place of each window's winner == own place, g, 0)"""
+@rule(SelectAndScatter, numerics="exact")
+def select_by_place(op: SelectAndScatter, rw: Rewriter) -> Value:
+    """select_and_scatter(x, g) -> where(place of each window's winner == own place, g, 0)
+
+    `rounding` where windows overlap
+    """
     operand, source, init = op.operands
-    combiner, spans = combiners.of(op, source, init, rw), window.spans(op)
-    select = body_op(op, region=0)
-    direction = select.attr("comparison_direction") if select else None
-    if (
-        select is None
-        or direction not in _COMPARISONS
-        or select.operands != op.arguments[:2]
-        or select.attr("compare_type") == "TOTALORDER"
-    ):
+    combiner, spans = combiners.of(op, source, init, rw), op.spans
+    select = op.sole_op(region=0)
+    is_plain = isinstance(select, Compare) and select.operands == op.arguments[:2]
+    direction = select.direction if isinstance(select, Compare) and not select.is_total else ""
+    if not is_plain or direction not in _COMPARISONS:
         rw.decline("it does not select by a plain comparison")
     if combiner.name != "add":
         rw.decline("it does not scatter by adding")
@@ -54,7 +52,7 @@ def select_by_place(op: Op, rw: Rewriter) -> Value:
         combiner=combiner,
         spans=spans,
         direction=direction,
-        is_open=fusing.may_be_copied(operand),
+        is_open=legality.may_be_copied(operand),
     )
 
 
@@ -110,4 +108,8 @@ def _objection(operand: Value, spans: tuple[Span, ...]) -> str | None:
     wide = [span for span in spans if span.size > 1]
     if len(wide) == 1 and wide[0].size > wide[0].stride:
         return "windows that overlap along a single axis ran at 0.5-0.7x"
-    return f"shifting pays only from {_MIN_SIZE} elements" if operand.size < _MIN_SIZE else None
+    return (
+        f"shifting pays only from {Separating.min_gradient_size} elements"
+        if operand.size < Separating.min_gradient_size
+        else None
+    )

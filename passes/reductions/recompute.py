@@ -3,27 +3,22 @@
 from jax import lax
 
 from hlopass import Op, Rewriter, Target, Value, rule
+from hlopass.analysis.producers import MAX_GRAPH_OPS, ProducerGraph
+from hlopass.cpu import fusion, ynnpack
+from hlopass.cpu.thresholds import Folding, Recomputing
 from hlopass.ir.kinds import ELEMENTWISE
-from hlopass.ir.producers import MAX_GRAPH_OPS, ProducerGraph, is_move, long_axes
-from hlopass.ir.slicing import Slicer
+from hlopass.ops import Reduce, is_move, long_axes
+from hlopass.transform.slicing import Slicer
 
-from ..common.reducers import may_select
-from . import copies, fold, fusing, xla_cpu
+from . import copies, fold, legality
 from .blocks import is_costly
 from .reduction import Reduction, is_of_one_array, match
 
-# Each copy reads its inputs again, where a stored value is written once and read twice.
-_MAX_FULL_INPUTS = 2
-# Three ops computed again ran at 0.8x on 6 MB, at 1.0x on 20 MB and at 4x on 64 MB.
-_MAX_FREE_OPS, _MAX_CACHED_BYTES = 2, 24 << 20
-# Twelve ops computed again from a stored array, in XLA's own loop, ran at 0.5x on 6 MB, and
-# two ops from two arrays at 0.7-0.85x.
-_MAX_OPS_AFTER_STORED = 8
 _CACHED = "its shared producer fits the cache, and is read faster than computed"
 
 
-@rule("stablehlo.reduce", numerics="exact", only=is_of_one_array)
-def recompute(op: Op, rw: Rewriter) -> Value:
+@rule(Reduce, numerics="exact", for_floats="rounding", only=is_of_one_array)
+def recompute(op: Reduce, rw: Rewriter) -> Value:
     """y = f(x); reduce(g(y)), h(y) -> reduce(g(f(x))), h(f(x))"""
     with rw.screening():
         rw.weigh(copies.too_small, op.operands[0])
@@ -33,9 +28,8 @@ def recompute(op: Op, rw: Rewriter) -> Value:
         if not shared or reduction.length == 1:
             rw.decline("it shares no cheap producer")
     rw.weigh(_objection, reduction, graph, rw.target)
-    fusing.require_same_arithmetic(reduction, graph, rw)
+    legality.require_same_arithmetic(reduction, graph, rw)
     agree = copies.agreeing(graph, rw)
-    reduction.require_numerics(rw)
     rw.note(f"computes a shared {shared[0].result.type} again, so that it need not be stored")
 
     if not _stays_in_library(reduction, graph, rw.target):
@@ -48,8 +42,8 @@ def recompute(op: Op, rw: Rewriter) -> Value:
 
 def _stays_in_library(reduction: Reduction, graph: ProducerGraph, target: Target) -> bool:
     return (
-        xla_cpu.goes_to_library(reduction)
-        and not xla_cpu.stored_ops(reduction, graph, target)
+        ynnpack.takes(reduction.op)
+        and not ynnpack.stored_ops(reduction.op, graph, target)
         and fold.objection(reduction, graph, target) is not None
     )
 
@@ -63,8 +57,8 @@ def _are_joined(ends: set[Op], target: Target) -> bool:
             return False
         # XLA drops the maximum with -inf that JAX puts after a `max`.
         is_free = is_move(op) or op.name in ("stablehlo.maximum", "stablehlo.reduce")
-        is_large = op.result.size >= xla_cpu.MIN_LIBRARY_SIZE
-        return is_free or (is_large and xla_cpu.is_in_library(op, target))
+        is_large = op.result.size >= ynnpack.MIN_SIZE
+        return is_free or (is_large and ynnpack.fuses(op, target))
 
     def reach(end: Op) -> set[Op]:
         found, pending = {end}, [end] if end.name == "stablehlo.reduce" else []
@@ -81,35 +75,37 @@ def _objection(reduction: Reduction, graph: ProducerGraph, target: Target) -> st
     shared = copies.shared_in_full(graph)
     if any(copies.is_needed_whole(op.result) for op in shared):
         return "its shared producer is stored anyway, for another use"
-    ends = {end for op in shared for end in fusing.consumers(op.result)}
+    ends = {end for op in shared for end in legality.consumers(op.result)}
     is_reduced = all(end.name in ("stablehlo.gather", "stablehlo.reduce") for end in ends)
-    is_picked = reduction.combiner.is_selection or any(map(may_select, ends))
+    is_picked = reduction.combiner.is_selection or any(map(fusion.may_select, ends))
     if not is_reduced and is_picked and any(op in graph.ops for op in graph.shared):
         return "what is computed from its shared producer is stored anyway"
     full = [value for value in graph.inputs if value.size == reduction.operand.size]
     count = sum(op in graph.ops for op in shared)
-    is_cached = reduction.operand.size * reduction.operand.dtype.itemsize < _MAX_CACHED_BYTES
+    is_cached = (
+        reduction.operand.size * reduction.operand.dtype.itemsize < Recomputing.max_cached_bytes
+    )
     is_from_two = count and len(full) > 1 and reduction.combiner.is_float
-    if full and is_cached and (count > _MAX_OPS_AFTER_STORED or is_from_two):
+    if full and is_cached and (count > Recomputing.max_ops_after_stored or is_from_two):
         return _CACHED
-    if count and 1 < reduction.length == reduction.operand.shape[-1] < xla_cpu.MIN_FOLD_AXIS:
+    if count and 1 < reduction.length == reduction.operand.shape[-1] < Folding.min_axis:
         return "on such short rows, computing its producer again ran at 0.4-0.9x"
     if count:
-        if len(full) > _MAX_FULL_INPUTS:
+        if len(full) > Recomputing.max_full_inputs:
             return "its shared producer has too many inputs to read them again"
         for value in full:
             op = value.owner
             if op is not None and op.name in ELEMENTWISE and value.is_read_only_by(graph):
                 return "its shared producer is too costly to compute again"
     if _stays_in_library(reduction, graph, target):
-        is_many = reduction.op.result.size >= xla_cpu.MIN_LIBRARY_SIZE
+        is_many = reduction.op.result.size >= ynnpack.MIN_SIZE
         if (is_many and not is_reduced) or _are_joined(ends, target):
             return "YNNPACK already fuses it with the other readers of its producer"
         if copies.is_slow_apart(graph, target):
             return "before JAX 0.11, a copy is fast only if its first axis has a small divisor"
         is_columns = long_axes(reduction.operand.shape)[-1] not in reduction.axes
         if is_cached and (
-            count > _MAX_FREE_OPS - reduction.is_full
+            count > Recomputing.max_free_ops - reduction.is_full
             or (is_columns and target.jax_version >= (0, 12))
         ):
             return _CACHED

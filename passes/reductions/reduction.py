@@ -1,39 +1,41 @@
-"""A `stablehlo.reduce` that the rules understand."""
+"""A `stablehlo.reduce` that the rules understand.
+
+On floats they all need `rounding`, even for a min or a max: its producer may move between YNNPACK
+and XLA's own code, whose `exp` and the like differ in the last bit.
+"""
 
 import dataclasses
-import math
 from collections.abc import Callable
 
 import jax
 
 from hlopass import Op, Rewriter, Value
+from hlopass.analysis.producers import ProducerGraph
 from hlopass.ir.kinds import ELEMENTWISE, named
-from hlopass.ir.producers import ProducerGraph
-from hlopass.ir.slicing import View
+from hlopass.ops import Boundary, Reduce
+from hlopass.transform.slicing import View
 
 from . import combiners
 from .combiners import Combiner
 
-_PASSING = ELEMENTWISE | named(
-    "stablehlo", "broadcast_in_dim optimization_barrier reshape transpose"
+_PASSING = (
+    ELEMENTWISE
+    | Boundary.names
+    | named("stablehlo", "broadcast_in_dim optimization_barrier reshape transpose")
 )
 
 
 @dataclasses.dataclass(frozen=True)
 class Reduction:
-    op: Op
+    op: Reduce
     operand: Value
     axes: tuple[int, ...]
+    length: int  # how many terms each result has
     combiner: Combiner
 
     @property
     def is_full(self) -> bool:
         return self.op.result.size == 1
-
-    @property
-    def length(self) -> int:
-        """How many terms each result has."""
-        return math.prod(self.operand.shape[axis] for axis in self.axes)
 
     def producers(self, recompute: Callable[[Op], bool] = lambda op: False) -> ProducerGraph:
         return ProducerGraph([self.operand], [self.op], recompute)
@@ -42,12 +44,6 @@ class Reduction:
         """The same reduction of a view of its terms, in which the kept axes keep their order."""
         axes, shape = view.places(self.axes), self.op.result.shape
         return rw.emit(_reduced, terms, combiner=self.combiner, axes=axes, shape=shape)
-
-    def require_numerics(self, rw: Rewriter) -> None:
-        """Even a float min or max needs `rounding`: its producer may move between YNNPACK and
-        XLA's own code, whose `exp` and the like differ in the last bit."""
-        if self.combiner.is_float:
-            rw.require_numerics("rounding", "it regroups floating-point work")
 
 
 def _reduced(
@@ -68,10 +64,7 @@ def is_of_one_array(op: Op) -> bool:
     return len(op.results) == 1
 
 
-def match(op: Op, rw: Rewriter) -> Reduction:
+def match(op: Reduce, rw: Rewriter) -> Reduction:
     """Declines unless the op may be regrouped in any way."""
-    if not is_of_one_array(op):
-        rw.decline("it reduces several arrays together")
-    operand, init = op.operands
-    axes = tuple(sorted(op.attr("dimensions")))
-    return Reduction(op, operand, axes, combiners.of(op, operand, init, rw))
+    operand, init = op.inputs[0], op.inits[0]
+    return Reduction(op, operand, op.axes, op.length, combiners.of(op, operand, init, rw))

@@ -7,25 +7,26 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from hlopass import Op, Rewriter, Target, Value, rule
+from hlopass import Rewriter, Target, Value, rule
+from hlopass.cpu import threads
+from hlopass.cpu.thresholds import Scanning
+from hlopass.ops import Window
+from hlopass.transform import hints
 
-from ..common import arithmetic, hints, threads
-from . import window
+from ..common import arithmetic
+from . import combiners
 from .combiners import Combiner, with_float64
 
-# XLA computes an axis of 16 or fewer directly, and the loop ran at 0.4-1.8x of that.
-_MIN_LENGTH, _MIN_SIZE = 17, 1 << 10
-# Rows that are scanned side by side, to hide the latency of each step: 8 ran 2.6x as fast as 1.
-_LANES = 8
-# The loop has one thread and did the work of 6 to 10 of XLA's, which shares out large arrays.
-_GAIN = 6
 
+@rule(Window, numerics="exact", only=lambda op: op.scan)
+def scan_in_order(op: Window, rw: Rewriter) -> Value:
+    """cumsum(x) -> a loop that carries the running total
 
-@rule("stablehlo.reduce_window", numerics="exact", only=window.scanned_axis)
-def scan_in_order(op: Op, rw: Rewriter) -> Value:
-    """cumsum(x) -> a loop that carries the running total"""
-    operand, combiner = window.match(op, rw)
-    axis, reverse = window.scanned_axis(op) or (0, False)
+    `rounding` for a sum or a product
+    """
+    operand = op.operands[0]
+    combiner = combiners.of(op, operand, op.operands[-1], rw)
+    axis, reverse = op.scan or (0, False)
     rw.weigh(_objection, operand, axis, rw.target)
     if combiner.rounds:
         rw.require_numerics("rounding", "it regroups floating-point work")
@@ -39,7 +40,7 @@ def _scanned(x: jax.Array, combiner: Combiner, axis: int, reverse: bool) -> jax.
     nested loops as a whole. The last group overlaps the one before."""
     rows = x.reshape(math.prod(x.shape[:axis]), x.shape[axis], -1)
     outer, length, inner = rows.shape
-    lanes = min(outer, max(1, _LANES // inner))
+    lanes = min(outer, max(1, Scanning.lanes // inner))
     groups, zero = -(-outer // lanes), np.int32(0)
     empty = combiner.widen(jnp.full((lanes, 1, inner), combiner.identity, x.dtype), long_chain=True)
     # A float64 sum has no wider type, so it carries its rounding errors beside it.
@@ -78,7 +79,8 @@ def _compensated_sum(
 
 
 def _objection(operand: Value, axis: int, target: Target) -> str | None:
-    if operand.shape[axis] < _MIN_LENGTH or operand.size < _MIN_SIZE:
-        return f"a loop pays only from {_MIN_SIZE} elements, on an axis of {_MIN_LENGTH} or more"
+    if operand.shape[axis] < Scanning.min_length or operand.size < Scanning.min_size:
+        size, length = Scanning.min_size, Scanning.min_length
+        return f"a loop pays only from {size} elements, on an axis of {length} or more"
     is_shared = operand.size >= threads.MIN_SHARED_SIZE
-    return threads.objection(_GAIN, target.cores) if is_shared else None
+    return threads.objection(Scanning.gain, target.cores) if is_shared else None

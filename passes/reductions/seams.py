@@ -4,21 +4,20 @@ import itertools
 
 import jax
 
-from hlopass import Op, Rewriter, Value, rule
-from hlopass.ir.producers import ProducerGraph, long_axes
-from hlopass.ir.slicing import Cut, Slicer, View
+from hlopass import Rewriter, Value, rule
+from hlopass.analysis.producers import ProducerGraph
+from hlopass.cpu import fusion
+from hlopass.cpu.thresholds import Seams
+from hlopass.ops import Concatenate, Reduce, long_axes
+from hlopass.transform.slicing import Cut, Slicer, View
 
-from . import fold, fusing, xla_cpu
+from . import fold, legality
 from .combiners import Combiner, with_float64
 from .reduction import Reduction, is_of_one_array, match
 
-# Each edge is one more copy of the producer to compile.
-_MAX_EDGES, _MIN_SIZE = 6, 1 << 19
-_MIN_INTERIOR = 15 / 16  # with 7/8 or 29/32 it ran at 0.5x
 
-
-@rule("stablehlo.reduce", numerics="exact", only=is_of_one_array)
-def split_at_seams(op: Op, rw: Rewriter) -> Value:
+@rule(Reduce, numerics="exact", for_floats="rounding", only=is_of_one_array)
+def split_at_seams(op: Reduce, rw: Rewriter) -> Value:
     """reduce(f(concatenate(a, b))) -> combine(reduce(f(a)), reduce(f(b)))"""
     with rw.screening():
         rw.weigh(_too_small, op.operands[0])
@@ -29,8 +28,7 @@ def split_at_seams(op: Op, rw: Rewriter) -> Value:
             rw.decline("its producer reads nothing that is joined along a reduced axis")
     rw.weigh(_objection, reduction, interior)
     rw.weigh(fold.objection_to_narrow, graph)
-    fusing.require(reduction, graph, rw)
-    reduction.require_numerics(rw)
+    legality.require(reduction, graph, rw)
 
     # The edges of one axis are peeled off what the axes before it left.
     left, boxes = {axis: range(shape[axis]) for axis in long_axes(shape)}, list[dict[int, range]]()
@@ -65,12 +63,9 @@ def _interior(reduction: Reduction, graph: ProducerGraph) -> dict[int, range]:
     """For each reduced axis with seams, the longest stretch between them."""
     seams: dict[int, set[int]] = {}
     for value, own in graph.reads():
-        op = value.owner
-        if op is not None and op.name == "stablehlo.concatenate":
-            joined = op.attr("dimension")
-            for axis in (axis for axis in reduction.axes if own.get(axis) == joined):
-                ends = itertools.accumulate(operand.shape[joined] for operand in op.operands)
-                seams.setdefault(axis, {0}).update(ends)
+        if isinstance(op := value.owner, Concatenate):
+            for axis in (axis for axis in reduction.axes if own.get(axis) == op.axis):
+                seams.setdefault(axis, set()).update(op.seams)
     return {
         axis: max(itertools.starmap(range, itertools.pairwise(sorted(points))), key=len)
         for axis, points in sorted(seams.items())
@@ -79,7 +74,11 @@ def _interior(reduction: Reduction, graph: ProducerGraph) -> dict[int, range]:
 
 
 def _too_small(operand: Value) -> str | None:
-    return f"splitting pays only from {_MIN_SIZE} elements" if operand.size < _MIN_SIZE else None
+    return (
+        f"splitting pays only from {Seams.min_size} elements"
+        if operand.size < Seams.min_size
+        else None
+    )
 
 
 def _objection(reduction: Reduction, interior: dict[int, range]) -> str | None:
@@ -87,7 +86,7 @@ def _objection(reduction: Reduction, interior: dict[int, range]) -> str | None:
     if reduction.combiner.is_selection or reduction.combiner.rounds != reduction.combiner.is_sum:
         return "splitting pays only where the interior can then be folded"
     edges = sum((r.start > 0) + (r.stop < shape[axis]) for axis, r in interior.items())
-    is_thin = all(len(r) >= shape[axis] * _MIN_INTERIOR for axis, r in interior.items())
-    if edges > _MAX_EDGES or not is_thin or reduction.length <= xla_cpu.MAX_FUSED_AXIS:
+    is_thin = all(len(r) >= shape[axis] * Seams.min_interior for axis, r in interior.items())
+    if edges > Seams.max_edges or not is_thin or reduction.length <= fusion.MAX_FUSED_AXIS:
         return "its seams are not just thin edges"
     return None

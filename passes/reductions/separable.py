@@ -11,29 +11,28 @@ import numpy as np
 from jax import lax
 
 from hlopass import Op, Rewriter, Target, Value, rule
+from hlopass.cpu import threads
+from hlopass.cpu.thresholds import Machine, Separating
 from hlopass.ir.kinds import ELEMENTWISE
+from hlopass.ops import Span, Window
+from hlopass.transform import hints
 
-from ..common import hints, threads
-from . import fusing, window, xla_cpu
+from . import combiners, legality
 from .combiners import Combiner, with_float64
-from .window import Span
 
 # The most shifted copies that one loop combines.
 _MAX_TAPS = 16
-# In tiles, 3 x 3 maxima ran at 0.8-1.3x with a stride of 2 and at 2x with none; sums at 0.9x.
-_MIN_TILED_OVERLAP, _MIN_TILED_SUM_OVERLAP = 4, 16
-# Windows of 2 x 2 ran at 0.4x, and of 3 at 1.2x; 70,000 terms in all at 0.8x.
-_MIN_TAPS, _MIN_WORK = 5, 1 << 17
-_VECTOR_GAIN = 2  # for as many terms
-# Larger arrays go through the passes a tile at a time, so that what lies between stays in cache.
-_TILE_BYTES_PER_CORE, _MAX_TILE_BYTES = 512 << 10, xla_cpu.MAX_KEPT_BYTES // 4
 
 
-@rule("stablehlo.reduce_window", numerics="exact", only=lambda op: not window.scanned_axis(op))
-def separate_window(op: Op, rw: Rewriter) -> Value:
-    """reduce_window(x, (h, w)) -> reduce_window(reduce_window(x, (h, 1)), (1, w))"""
-    operand, combiner = window.match(op, rw)
-    spans = window.spans(op)
+@rule(Window, numerics="exact", only=lambda op: not op.scan)
+def separate_window(op: Window, rw: Rewriter) -> Value:
+    """reduce_window(x, (h, w)) -> reduce_window(reduce_window(x, (h, 1)), (1, w))
+
+    `rounding` for a sum or a product
+    """
+    operand = op.operands[0]
+    combiner = combiners.of(op, operand, op.operands[-1], rw)
+    spans = op.spans
     wide = [span for span in spans if span.size > 1]
     if not wide or (len(wide) == 1 and _is_left_to_xla(wide[0]) and not _is_one_loop(spans)):
         rw.decline("its windows have nothing to separate")
@@ -43,7 +42,7 @@ def separate_window(op: Op, rw: Rewriter) -> Value:
     if combiner.rounds:
         rw.require_numerics("rounding", "it regroups floating-point work")
     # What follows is elementwise, so XLA may copy it into each consumer.
-    is_open = fusing.may_be_copied(operand)
+    is_open = legality.may_be_copied(operand)
     rw.note(
         f"combines each window of {' x '.join(str(s.size) for s in wide)} by shifting the array"
     )
@@ -76,14 +75,14 @@ def _tile(
     size = operand.size * max(operand.dtype.itemsize, 4 * (operand.dtype.kind not in "iub"))
     first = next(span for span in spans if span != Span())
     between = size // first.stride if _is_left_to_xla(first) else 2 * size
-    if between < xla_cpu.MAX_KEPT_BYTES * 3 // 4 or _is_one_loop(spans):
+    if between < Machine.max_kept_bytes * 3 // 4 or _is_one_loop(spans):
         return None
-    budget = _TILE_BYTES_PER_CORE * target.cores
+    budget = Separating.tile_bytes_per_core * target.cores
     for axis, span in enumerate(spans):
         fitting = span.count(budget * operand.shape[axis] // size)
         rows = max(fitting, 4 * (span.reach - 1) // span.stride, 1)  # the overlap is done twice
         taken = (rows - 1) * span.stride + span.reach
-        is_small = size * taken // operand.shape[axis] < _MAX_TILE_BYTES
+        is_small = size * taken // operand.shape[axis] < Separating.max_tile_bytes
         if span.spacing == 1 and is_small and rows < result.shape[axis]:
             return axis, -(-result.shape[axis] // -(-result.shape[axis] // rows))
     return None
@@ -187,16 +186,16 @@ def taps(x: jax.Array, spans: Sequence[Span]) -> Iterator[jax.Array]:
 
 def _objection(op: Op, combiner: Combiner, spans: Sequence[Span], is_tiled: bool) -> str | None:
     operand, result = op.operands[0], op.result
-    if result.size * math.prod(span.size for span in spans) < _MIN_WORK:
-        return f"separating pays only from {_MIN_WORK} terms in all"
+    if result.size * math.prod(span.size for span in spans) < Separating.min_work:
+        return f"separating pays only from {Separating.min_work} terms in all"
     is_computed = operand.owner is not None and operand.owner.name in ELEMENTWISE
     if _is_one_loop(spans) and is_computed and spans[-1].size == 1:
         return "XLA already vectorizes it along the last axis, in one loop with its producer"
     if not _is_one_loop(spans) and all(span.stride >= span.size for span in spans):
         return "its windows do not overlap, so they have no work to share"
-    if not _is_one_loop(spans) and math.prod(span.size for span in spans) < _MIN_TAPS:
-        return f"separating pays only for windows of {_MIN_TAPS} elements or more"
-    least = _MIN_TILED_SUM_OVERLAP if combiner.is_sum else _MIN_TILED_OVERLAP
+    if not _is_one_loop(spans) and math.prod(span.size for span in spans) < Separating.min_taps:
+        return f"separating pays only for windows of {Separating.min_taps} elements or more"
+    least = Separating.min_tiled_sum_overlap if combiner.is_sum else Separating.min_tiled_overlap
     if is_tiled and math.prod(span.size / span.stride for span in spans) < least:
         return "its windows overlap too little to pay for tiling so large an array"
     if any(span.reach > 2 * n * span.stride for span, n in zip(spans, result.shape, strict=True)):
@@ -207,7 +206,7 @@ def _objection(op: Op, combiner: Combiner, spans: Sequence[Span], is_tiled: bool
 def _objection_of_threads(operand: Value, wide: Sequence[Span], target: Target) -> str | None:
     """A pass over the array mostly moves bytes, where XLA's windows count as arithmetic."""
     overlaps = [span.size / span.stride for span in wide]
-    gain = _VECTOR_GAIN * max(1, math.prod(overlaps) / sum(overlaps))
+    gain = Separating.vector_gain * max(1, math.prod(overlaps) / sum(overlaps))
     is_shared = operand.size >= threads.MIN_SHARED_SIZE and not _is_one_loop(wide)
     return (
         threads.objection(gain, target.cores, threads.of_streaming(target)) if is_shared else None

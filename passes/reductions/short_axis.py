@@ -3,16 +3,17 @@
 import jax
 
 from hlopass import Op, Rewriter, Value, rule
-from hlopass.ir.producers import ProducerGraph, long_axes
-from hlopass.ir.slicing import Cut, Slicer, View
+from hlopass.analysis.producers import ProducerGraph
+from hlopass.cpu import ynnpack
+from hlopass.cpu.thresholds import Folding, Machine, Unrolling
+from hlopass.ops import Reduce, find, long_axes
+from hlopass.transform.slicing import Cut, Slicer, View
 
-from . import blocks, copies, fusing, unrolling, xla_cpu
+from . import blocks, copies, legality, unrolling
 from .combiners import Combiner, with_float64
 from .reduction import Reduction, is_of_one_array, match
 
-# On rows of 8 that are reduced further, or read again, it ran at 0.2-0.6x; and on 8,000 elements.
-_MAX_STRIDE, _MIN_SIZE = 4, 1 << 15
-_NEVER_MINUS_ZERO = ("stablehlo.abs", "stablehlo.exponential", "chlo.square")
+_NEVER_MINUS_ZERO = "x * x or chlo.square(_) or abs(_) or exponential(_)"
 
 
 def short_axis(op: Op) -> int | None:
@@ -21,20 +22,19 @@ def short_axis(op: Op) -> int | None:
     return axes[-1] if axes and shape[axes[-1]] <= unrolling.MAX_TERMS else None
 
 
-def _reduces_short_axis(op: Op) -> bool:
-    return (axis := short_axis(op)) is not None and axis in op.attr("dimensions")
+def _reduces_short_axis(op: Reduce) -> bool:
+    return (axis := short_axis(op)) is not None and axis in op.axes
 
 
-@rule("stablehlo.reduce", numerics="exact", only=_reduces_short_axis)
-def unroll_short_axis(op: Op, rw: Rewriter) -> Value:
+@rule(Reduce, numerics="exact", for_floats="rounding", only=_reduces_short_axis)
+def unroll_short_axis(op: Reduce, rw: Rewriter) -> Value:
     """reduce(f(x), axis=-1) -> f(x[..., 0]) + f(x[..., 1]) + ..."""
     reduction = match(op, rw)
     combiner, shape, size = reduction.combiner, reduction.operand.shape, reduction.operand.size
     axis = long_axes(shape)[-1]
     graph = reduction.producers(lambda op: not combiner.is_selection and copies.can_agree(op))
     rw.weigh(_objection_to_unrolling, reduction, graph, axis)
-    fusing.require(reduction, graph, rw)
-    reduction.require_numerics(rw)
+    legality.require(reduction, graph, rw)
 
     views = [View.around(shape, Cut((axis,), index, ())) for index in range(shape[axis])]
     rest = views[0].places(reduction.axes)
@@ -48,7 +48,7 @@ def unroll_short_axis(op: Op, rw: Rewriter) -> Value:
         combiner=combiner,
         rest=rest,
         is_stored=is_stored,
-        signed_zeros=_may_be_minus_zero(reduction.operand),
+        signed_zeros=not find(reduction.operand, _NEVER_MINUS_ZERO),
         shape=op.result.shape,
     )
 
@@ -69,33 +69,23 @@ def _unrolled(
     return total.astype(combiner.dtype).reshape(shape)
 
 
-def _may_be_minus_zero(value: Value) -> bool:
-    op = value.owner
-    if op is None:
-        return True
-    is_square = op.name == "stablehlo.multiply" and len(set(op.operands)) == 1
-    return not is_square and op.name not in _NEVER_MINUS_ZERO
-
-
 def _objection_to_unrolling(reduction: Reduction, graph: ProducerGraph, axis: int) -> str | None:
     shape = reduction.operand.shape
-    if shape[axis] > xla_cpu.MAX_SHORT_AXIS:
-        return f"unrolling pays only on an axis of {xla_cpu.MAX_SHORT_AXIS} or fewer"
-    is_plain_loop = (
-        reduction.length == shape[axis] or reduction.operand.size < xla_cpu.MIN_FOLD_SIZE
-    )
-    if is_plain_loop and not xla_cpu.goes_to_library(reduction):
+    if shape[axis] > Machine.max_short_axis:
+        return f"unrolling pays only on an axis of {Machine.max_short_axis} or fewer"
+    is_plain_loop = reduction.length == shape[axis] or reduction.operand.size < Folding.min_size
+    if is_plain_loop and not ynnpack.takes(reduction.op):
         return "XLA already compiles it into one loop"
     size = reduction.operand.size
-    if size < _MIN_SIZE and shape[axis] > _MAX_STRIDE:
-        return f"unrolling {shape[axis]} terms pays only from {_MIN_SIZE} elements"
+    if size < Unrolling.min_size and shape[axis] > Unrolling.max_stride:
+        return f"unrolling {shape[axis]} terms pays only from {Unrolling.min_size} elements"
     streamed = [value for value in graph.inputs if value.size == size]
     is_alone = (
         reduction.length == shape[axis]
         and not graph.shared
         and all(len(v.users) == 1 for v in streamed)
     )
-    if streamed and shape[axis] > _MAX_STRIDE and not is_alone:
+    if streamed and shape[axis] > Unrolling.max_stride and not is_alone:
         return f"reading every {shape[axis]}th element of a large array would not vectorize"
     if len(blocks.sites(graph, reduction.axes)[-1].axes) > 1:
         return "XLA merges the short axis with the reduced one before it"

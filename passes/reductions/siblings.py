@@ -1,19 +1,20 @@
 """Reductions of the same data over the same axes, as one reduction of several arrays."""
 
 from hlopass import Declined, Op, Rewriter, Target, Value, rule
-from hlopass.ir.producers import ProducerGraph
-from hlopass.ir.slicing import Slicer
+from hlopass.analysis.producers import ProducerGraph
+from hlopass.cpu import fusion
+from hlopass.cpu.thresholds import Folding, Machine, Merging
+from hlopass.ops import Reduce
+from hlopass.transform.slicing import Slicer
 
-from . import blocks, fold, fusing, together, xla_cpu
+from . import blocks, fold, legality, variadic
 from .reduction import Reduction, is_of_one_array, match
 
-_MAX_SIBLINGS, _MIN_SIZE = 4, 1 << 19
-# Reading an array twice cost nothing until it no longer fitted the second-level cache.
-_MIN_STREAMED_SIZE = 1 << 21
+_MAX_SIBLINGS = 4
 
 
-@rule("stablehlo.reduce", numerics="exact", only=is_of_one_array)
-def merge_siblings(op: Op, rw: Rewriter) -> Value:
+@rule(Reduce, numerics="exact", for_floats="rounding", only=is_of_one_array)
+def merge_siblings(op: Reduce, rw: Rewriter) -> Value:
     """reduce(f(x)), reduce(g(x)) -> reduce((f(x), g(x)))"""
     with rw.screening():
         rw.weigh(_too_small, op.operands[0])
@@ -23,17 +24,16 @@ def merge_siblings(op: Op, rw: Rewriter) -> Value:
             rw.decline("no later reduction reads the same data along the same axes")
     graph = _graph(family)
     sites = blocks.sites(graph, first.axes)
-    if not sites or (site := blocks.outermost(sites)).length <= xla_cpu.MAX_FUSED_AXIS:
-        rw.decline(f"no reduced axis is longer than {xla_cpu.MAX_FUSED_AXIS}")
+    if not sites or (site := blocks.outermost(sites)).length <= fusion.MAX_FUSED_AXIS:
+        rw.decline(f"no reduced axis is longer than {fusion.MAX_FUSED_AXIS}")
     rw.weigh(_objection, family, graph, site, rw.target)
     for member in family:
-        fusing.require(member, graph, rw)
-        member.require_numerics(rw)
+        legality.require(member, graph, rw)
 
-    plan = rw.choose(*(blocks.spread(site, depth) for depth in together.DEPTHS))
+    plan = rw.choose(*(blocks.spread(site, depth) for depth in Merging.depths))
     slicer, views = Slicer(graph, rw, fold.fusible(graph, rw)), plan.views()
     result, *others = rw.emit(
-        together.reduced,
+        variadic.reduced,
         *(slicer.cut(root, view) for view in views for root in graph.roots),
         combiners=tuple(member.combiner for member in family),
         inner=views[0].places(site.axes)[1],
@@ -53,8 +53,8 @@ def _graph(family: list[Reduction]) -> ProducerGraph:
 def _family(first: Reduction, rw: Rewriter) -> list[Reduction]:
     """It and the later reductions that could be computed in its place."""
     whole = [value for value in first.producers().inputs if value.size == first.operand.size]
-    ends = {end for value in whole for end in fusing.consumers(value)}
-    later = [end for end in ends if end.name == first.op.name and first.op.precedes(end)]
+    ends = {end for value in whole for end in legality.consumers(value)}
+    later = [end for end in ends if isinstance(end, Reduce) and first.op.precedes(end)]
     family = [first]
     while later and len(family) < _MAX_SIBLINGS:
         op = later[0]
@@ -81,28 +81,32 @@ def _is_ready(value: Value, op: Op) -> bool:
 
 
 def _too_small(operand: Value) -> str | None:
-    return f"merging pays only from {_MIN_SIZE} elements" if operand.size < _MIN_SIZE else None
+    return (
+        f"merging pays only from {Merging.min_size} elements"
+        if operand.size < Merging.min_size
+        else None
+    )
 
 
 def _objection(
     family: list[Reduction], graph: ProducerGraph, site: blocks.Site, target: Target
 ) -> str | None:
     first = family[0]
-    if len(graph.ops) > together.MAX_OPS:
+    if len(graph.ops) > Merging.max_ops:
         return "their producers are too large for one vectorized loop"
-    if 1 < site.stride < xla_cpu.MAX_SHORT_AXIS:
+    if 1 < site.stride < Machine.max_short_axis:
         return "a short last axis would keep the loop from vectorizing"
-    if site.length < xla_cpu.MIN_FOLD_AXIS or (site.stride == 1 and site.length < blocks.BLOCK):
+    if site.length < Folding.min_axis or (site.stride == 1 and site.length < blocks.BLOCK):
         return "their reduced axis is too short to fold"
     alone = {op for member in family for op in member.producers().ops}
-    if any(op.name in xla_cpu.EXPENSIVE for op in graph.ops.keys() - alone):
+    if any(op.name in fusion.EXPENSIVE for op in graph.ops.keys() - alone):
         # Into a few results, or in another width, the merged loop ran at 0.2-0.5x.
         is_paying = site.stride >= blocks.BLOCK and first.combiner.dtype.itemsize == 4
         return None if is_paying else "YNNPACK computes their shared producer faster than a loop"
     partial_bytes = (
-        sum(m.operand.size * m.combiner.dtype.itemsize for m in family) // together.DEPTHS[0]
+        sum(m.operand.size * m.combiner.dtype.itemsize for m in family) // Merging.depths[0]
     )
-    if first.operand.size < _MIN_STREAMED_SIZE or partial_bytes >= xla_cpu.MAX_KEPT_BYTES:
+    if first.operand.size < Merging.min_streamed_size or partial_bytes >= Machine.max_kept_bytes:
         return "reading their data once each is as fast"
     is_slow_selection = target.jax_version >= (0, 12) and all(
         m.combiner.is_selection for m in family

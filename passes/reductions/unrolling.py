@@ -9,29 +9,28 @@ from collections.abc import Sequence
 import jax
 
 from hlopass import Rewriter, Value
+from hlopass.analysis.producers import ProducerGraph
+from hlopass.cpu import fusion
+from hlopass.cpu.thresholds import Unrolling
 from hlopass.ir.kinds import TRANSCENDENTAL
-from hlopass.ir.producers import ProducerGraph
-from hlopass.ir.slicing import Finish
+from hlopass.transform import hints
+from hlopass.transform.slicing import Finish
 
-from ..common import fusion, hints
-from . import copies, fusing
+from . import copies, legality
 from .combiners import Combiner
 
 # The producer is copied once per term, so beyond this not even `force` unrolls.
 MAX_TERMS = 32
-# Packing doubled the speed of 2,048 points against 2,048, but lost at 100,000 against 8 and at
-# 30 against 30.
-_MIN_REUSE, _MIN_PACKED_SIZE = 32, 1 << 18
 
 
 def is_packed(value: Value, size: int) -> bool:
     """A strided column that is read over and over, for `size` terms, is worth copying out first."""
-    return size >= max(_MIN_REUSE * value.size, _MIN_PACKED_SIZE)
+    return size >= max(Unrolling.min_reuse * value.size, Unrolling.min_packed_size)
 
 
 def is_stored(result: Value, graphs: Sequence[ProducerGraph], size: int) -> bool:
     """Whether a sum is better computed once, as it was before, than again for each consumer."""
-    ends = fusing.consumers(result)
+    ends = legality.consumers(result)
     if any(end.name != "stablehlo.reduce" for end in ends):
         return True
     if len(ends) <= 1:
@@ -52,7 +51,7 @@ def finish(graph: ProducerGraph, size: int, rw: Rewriter, pins_all: bool = False
             is_open = pins_all and op in graph.ops and copies.is_open(op, graph)
             return copies.rounded(part, rw) if is_open else agree(whole, part)
         is_column = part.size > 1 and whole.constant is None and is_packed(whole, size)
-        return rw.emit(hints.boundary(rw.target), part) if is_column else part
+        return rw.emit(hints.boundary, part) if is_column else part
 
     return finished
 

@@ -9,26 +9,22 @@ import numpy as np
 from jax import lax
 
 from hlopass import Op, Rewriter, Target, Value, rule
-from hlopass.ir import evaluating, kinds, producers
+from hlopass.analysis import constants
+from hlopass.cpu import threads
+from hlopass.cpu.thresholds import Selecting
+from hlopass.ir import kinds
+from hlopass.ops import DynamicSlice, Gather, Reverse, Slice, Sort, is_move
+from hlopass.transform import hints
 
-from ..common import hints, threads
 from . import sorting
-from .sorting import SORT, Sort
-
-# `top_k` is slowest on keys that are in order already, where a sort is quickest. With floats in
-# order, taking 1/24 ran at 2.7x and a fifth at 0.6x. XLA sorts integers in order so fast that
-# taking one of 100,000 ran at 2x, four at 0.8x and 256 at 0.2x.
-_MAX_SHARE, _MAX_INTEGERS, _MIN_INTEGER_LENGTH = 1 / 16, 2, 1 << 14
-# On random keys, the gain was about this over the share that is taken, up to 70x.
-_GAIN, _MAX_GAIN = 0.4, 70
-_MIN_SIZE = 1024
+from .sorting import Order
 
 _MAX_STEPS, _MAX_POINTS = 16, 64
 _SIGN = np.int32(-(2**31))
 
 
-@rule(SORT, numerics="exact")
-def sort_only_ends(op: Op, rw: Rewriter) -> Sequence[Value]:
+@rule(Sort, numerics="exact")
+def sort_only_ends(op: Sort, rw: Rewriter) -> Sequence[Value]:
     """sort(x)[:k] -> x[top_k(-x, k)]"""
     sort = sorting.match(op, rw)
     if sort.key.dtype.itemsize > 4:
@@ -63,20 +59,26 @@ def ends_of(spans: np.ndarray, length: int) -> tuple[int, int]:
     return int(before[widest]) + 1, length - int(after[widest])
 
 
-def too_small(sort: Sort) -> str | None:
-    return f"it pays only from {_MIN_SIZE} elements" if sort.key.size < _MIN_SIZE else None
+def too_small(sort: Order) -> str | None:
+    return (
+        f"it pays only from {Selecting.min_size} elements"
+        if sort.key.size < Selecting.min_size
+        else None
+    )
 
 
-def _objection(sort: Sort, taken: int, target: Target) -> str | None:
+def _objection(sort: Order, taken: int, target: Target) -> str | None:
     if reason := too_small(sort):
         return reason
-    if taken > _MAX_SHARE * sort.length:
+    if taken > Selecting.max_share * sort.length:
         return f"it needs {taken} of {sort.length} in order, which is too many for top_k to pay"
     if sort.key.dtype.kind in "biu" and (
-        taken > _MAX_INTEGERS or sort.length < _MIN_INTEGER_LENGTH
+        taken > Selecting.max_integers or sort.length < Selecting.min_integer_length
     ):
         return "on integers that are in order already, top_k would be slower than the sort"
-    return threads.objection(min(_GAIN * sort.length / taken, _MAX_GAIN), sort.threads(target))
+    return threads.objection(
+        min(Selecting.gain * sort.length / taken, Selecting.max_gain), sort.threads(target)
+    )
 
 
 def _reads(value: Value, axis: int, places: range, steps: int) -> Iterator[np.ndarray]:
@@ -87,16 +89,13 @@ def _reads(value: Value, axis: int, places: range, steps: int) -> Iterator[np.nd
             yield _spans(places)
         elif user.name in kinds.ELEMENTWISE:
             yield from follow(user.result, axis, places)
-        elif user.name == "stablehlo.reverse":
-            is_reversed = axis in user.attr("dimensions")
-            yield from follow(user.result, axis, places[::-1] if is_reversed else places)
-        elif user.name == "stablehlo.slice":
-            bounds = (
-                user.attr(name)[axis] for name in ("start_indices", "limit_indices", "strides")
-            )
-            yield from follow(user.result, axis, places[slice(*bounds)])
-        elif producers.is_move(user) and len(places) > 1:
-            moved = {old: new for new, old in producers.source_axes(user).items()}
+        elif isinstance(user, Reverse):
+            yield from follow(user.result, axis, places[::-1] if axis in user.axes else places)
+        elif isinstance(user, Slice):
+            taken = user.ranges[axis]
+            yield from follow(user.result, axis, places[taken.start : taken.stop : taken.step])
+        elif is_move(user) and len(places) > 1:
+            moved = {old: new for new, old in user.indexing.source_axes.items()}
             yield from follow(user.result, moved[axis], places)
         else:
             yield _spans(places, _indexed(user, value, axis))
@@ -112,21 +111,16 @@ def _spans(places: range, taken: np.ndarray | None = None) -> np.ndarray:
 
 def _indexed(user: Op, value: Value, axis: int) -> np.ndarray | None:
     """The spans that a gather or a dynamic slice reads, if its indices are known."""
-    starts = None
-    if value in user.operands[1:]:
+    if not isinstance(user, Gather | DynamicSlice) or value in user.operands[1:]:
         return None
-    if user.name == "stablehlo.dynamic_slice":
-        starts = evaluating.known(user.operands[1 + axis])
-    elif user.name == "stablehlo.gather":
-        numbers, indices = user.attr("dimension_numbers"), evaluating.known(user.operands[1])
-        if indices is not None and axis in numbers.start_index_map:
-            vector, column = numbers.index_vector_dim, numbers.start_index_map.index(axis)
-            is_implicit = vector == indices.ndim
-            starts = indices if is_implicit else indices.take(column, vector, mode="clip")
-    if starts is None:
+    lookup = user.indexing.operands[0][axis].lookup
+    starts = constants.known(user.operands[lookup.operand]) if lookup else None
+    if lookup is None or lookup.last is None or starts is None:
         return None
-    size = user.attr("slice_sizes")[axis]
-    first = np.unique(np.clip(starts.astype(float), 0, value.shape[axis] - size).astype(int))
+    for own, index in enumerate(lookup.at):
+        starts = starts if index.terms else starts.take([index.offset], own, mode="clip")
+    first = np.unique(np.clip(starts.astype(float), 0, lookup.last).astype(int))
+    size = value.shape[axis] - lookup.last
     return np.stack([first, first + max(size - 1, 0)], 1)
 
 

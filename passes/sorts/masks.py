@@ -10,7 +10,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from hlopass import Declined, Op, Value
-from hlopass.ir import evaluating, kinds
+from hlopass.analysis import constants
+from hlopass.ir import kinds
 
 from .ends import ends_of
 
@@ -36,7 +37,7 @@ def applied(op: Op, tables: Mapping[Value, State]) -> np.ndarray | None:
         if not isinstance(table, np.ndarray):
             return None
         operands.append(table)
-    return evaluating.elementwise(op, operands)
+    return constants.elementwise(op, operands)
 
 
 def _scalar(value: Value) -> np.ndarray | None:

@@ -9,13 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from hlopass import Declined, Op, Rewriter, Target, Value, rule
+from hlopass import Declined, Rewriter, Target, Value, rule
+from hlopass.cpu import threads
+from hlopass.cpu.thresholds import Selecting
+from hlopass.ops import Reverse, Sort
 
-from ..common import threads
 from . import ends, masks, sorting
-from .sorting import SORT, Sort
+from .sorting import Order
 
-_SCATTER_GAIN = 8  # over a sort, on one thread
 _AFFINE = ("stablehlo.add", "stablehlo.subtract", "stablehlo.negate", "stablehlo.convert")
 
 
@@ -23,7 +24,7 @@ _AFFINE = ("stablehlo.add", "stablehlo.subtract", "stablehlo.negate", "stablehlo
 class _Inversion:
     """A sort that puts each element at the place which `permutation` gives it."""
 
-    sort: Sort
+    sort: Order
     permutation: Value  # an argsort
     keys: tuple[int, int]  # sorted: the first, and the step to the next
 
@@ -34,7 +35,7 @@ class _Inversion:
         return all(self.sort.counts(index) or not value.users for index, value in results)
 
 
-def _inversion(sort: Sort) -> _Inversion:
+def _inversion(sort: Order) -> _Inversion:
     """The keys may be shifted, converted, and negated twice."""
     value, steps = sort.key, []
     while (op := value.owner) is not None and op.name in _AFFINE:
@@ -59,22 +60,22 @@ def _inversion(sort: Sort) -> _Inversion:
 def _is_permutation(value: Value, axis: int) -> bool:
     """Of 0, 1, 2... along the axis. A descending argsort has a reversal on either side."""
     while (op := value.owner) is not None:
-        is_sorted = op.name == SORT and op.attr("dimension", -1) % value.ndim == axis
-        if not is_sorted and op.name != "stablehlo.reverse":
+        is_sorted = isinstance(op, Sort) and op.axis == axis
+        if not is_sorted and not isinstance(op, Reverse):
             return sorting.counts(value, axis)
         value = op.operands[op.results.index(value)]
     return False
 
 
-def _match(op: Op, rw: Rewriter) -> _Inversion:
+def _match(op: Sort, rw: Rewriter) -> _Inversion:
     with rw.screening():
         found = _inversion(sorting.read(op))
     rw.require_unsharded(op)
     return found
 
 
-@rule(SORT, numerics="exact")
-def reuse_ranks(op: Op, rw: Rewriter) -> Sequence[Value]:
+@rule(Sort, numerics="exact")
+def reuse_ranks(op: Sort, rw: Rewriter) -> Sequence[Value]:
     """argsort(argsort(p)) -> p, for a permutation p"""
     inversion = _match(op, rw)
     with rw.screening():
@@ -87,8 +88,8 @@ def reuse_ranks(op: Op, rw: Rewriter) -> Sequence[Value]:
 def _inverses(inversion: _Inversion) -> Iterator[Value]:
     """What the permutation was itself sorted from, or an earlier sort of the same."""
     permutation, op = inversion.permutation, inversion.sort.op
-    assert permutation.owner is not None
-    for other in [permutation.owner] * (permutation.owner.name == SORT) + _sorts_after(permutation):
+    own = [permutation.owner] if isinstance(permutation.owner, Sort) else []
+    for other in own + _sorts_after(permutation):
         try:
             found = _inversion(sorting.read(other))
         except Declined:
@@ -99,14 +100,14 @@ def _inverses(inversion: _Inversion) -> Iterator[Value]:
             yield from (x for index, x in enumerate(other.results) if found.sort.counts(index))
 
 
-def _sorts_after(value: Value) -> list[Op]:
+def _sorts_after(value: Value) -> list[Sort]:
     shifted = (user.result for user in value.users if user.name in _AFFINE)
-    own = [user for user in value.users if user.name == SORT]
+    own = [user for user in value.users if isinstance(user, Sort)]
     return own + [sort for result in shifted for sort in _sorts_after(result)]
 
 
-@rule(SORT, numerics="exact")
-def rank_only_ends(op: Op, rw: Rewriter) -> Sequence[Value]:
+@rule(Sort, numerics="exact")
+def rank_only_ends(op: Sort, rw: Rewriter) -> Sequence[Value]:
     """where(argsort(p) < k, ...) -> where(full(k).at[p[:k]].set(arange(k)) < k, ...)"""
     inversion = _match(op, rw)
     sort = inversion.sort
@@ -132,8 +133,8 @@ def _ranks_of_ends(permutation: jax.Array, axis: int, head: int, tail: int) -> j
     return ranks
 
 
-@rule(SORT, numerics="exact")
-def invert_by_scatter(op: Op, rw: Rewriter) -> Sequence[Value]:
+@rule(Sort, numerics="exact")
+def invert_by_scatter(op: Sort, rw: Rewriter) -> Sequence[Value]:
     """argsort(p) -> zeros.at[p].set(arange(n)), for a permutation p"""
     inversion = _match(op, rw)
     rw.weigh(_objection, inversion.sort, inversion.sort.length, rw.target)
@@ -143,8 +144,8 @@ def invert_by_scatter(op: Op, rw: Rewriter) -> Sequence[Value]:
     return [_sorted_keys(inversion, rw), *moved]
 
 
-def _objection(sort: Sort, placed: int, target: Target) -> str | None:
-    gain = _SCATTER_GAIN * sort.length / placed
+def _objection(sort: Order, placed: int, target: Target) -> str | None:
+    gain = Selecting.scatter_gain * sort.length / placed
     return ends.too_small(sort) or threads.objection(gain, sort.threads(target))
 
 

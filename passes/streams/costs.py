@@ -5,9 +5,11 @@ import math
 from collections.abc import Sequence
 
 from hlopass import Op
+from hlopass.analysis import costs
 from hlopass.gpu import cutile
 from hlopass.gpu.hardware import Gpu
-from hlopass.ir import costs, kinds
+from hlopass.ir import kinds
+from hlopass.ops import Convolution, CustomCall, Dot
 
 # From one kernel's end to the end of the next, however little that does.
 LAUNCH_SECONDS = 3e-6
@@ -60,18 +62,20 @@ def cost(op: Op, gpu: Gpu, shards: int) -> Cost:
     return Cost(seconds, busy, op.name in KERNELS and max(fill, busy / seconds) >= FULL)
 
 
+def is_launch(op: Op | None) -> bool:
+    return isinstance(op, CustomCall) and op.target == cutile.CUSTOM_CALL
+
+
 def _blocks(op: Op) -> float:
-    if op.name == "stablehlo.dot_general":
-        numbers, shape = op.attr("dot_dimension_numbers"), op.result.shape
-        batch = len(numbers.lhs_batching_dimensions)
-        rows = op.operands[0].ndim - len(numbers.lhs_contracting_dimensions)
-        return math.prod(shape[:batch]) * _tiles(shape[batch:rows]) * _tiles(shape[rows:])
+    if isinstance(op, Dot):
+        batch, rows, columns, _ = op.sizes
+        return batch * _tiles([rows]) * _tiles([columns])
     if op.name == "stablehlo.dot":
         return _tiles(op.result.shape[:1]) * _tiles(op.result.shape[1:])
-    if op.name == "stablehlo.convolution":
-        features = op.result.shape[op.attr("dimension_numbers").output_feature_dimension]
-        return _tiles([op.result.size // max(1, features)]) * _tiles([features])
-    if op.attr("call_target_name") == cutile.CUSTOM_CALL:
+    if isinstance(op, Convolution):
+        *places, features = op.shapes[2]
+        return _tiles(places) * _tiles([features])
+    if is_launch(op):
         return math.prod(cutile.grid(op))
     return max((value.size for value in (*op.operands, *op.results)), default=0) / _BLOCK_ELEMENTS
 

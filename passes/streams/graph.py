@@ -5,9 +5,9 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from hlopass import Declined, Op, Rewriter, Value
+from hlopass import Declined, Op, Rewriter
 from hlopass.gpu import hardware
-from hlopass.ir import fences
+from hlopass.ops import Barrier, CustomCall, Dot, Marker, Transpose
 
 from . import costs, marks, obstacles
 from .costs import Cost
@@ -16,7 +16,7 @@ from .waves import Kind, Node
 
 # XLA merges products if one's operands and result are no larger: xla_gpu_dot_merger_threshold_mb.
 _MERGED_BYTES = 32 * 2**20
-_ORDERING = ("stablehlo.optimization_barrier", "stablehlo.after_all")
+_ORDERING = ("stablehlo.optimization_barrier", "stablehlo.after_all", *Marker.names)
 # These are notes to the compiler, and no kernels.
 _DIRECTIVES = (
     "Sharding",
@@ -76,7 +76,7 @@ class Graphs:
         is_steered = any(key.startswith("_") for key in op.frontend_attributes)
         if op.name in (*CONTROL_FLOW, *_ORDERING) or is_steered or obstacles.is_loop_slice(op, rw):
             raise Pinned("")
-        if op.attr("call_target_name", "").startswith(_DIRECTIVES):
+        if isinstance(op, CustomCall) and op.target.startswith(_DIRECTIVES):
             raise Pinned("")
         if not rw.is_pure(op):
             raise Pinned("it is a collective or has side effects, and those keep their order")
@@ -115,10 +115,8 @@ class Graphs:
 
 def _is_fence(op: Op) -> bool:
     """The barrier on an operand or result of a launch orders nothing, and goes where that does."""
-    if op.name != fences.BARRIER or len(op.results) != 1:
-        return False
-    beside = op.operands[0].owner, op.result.only_user
-    return any(x is not None and x.attr("call_target_name") == fences.LAUNCH for x in beside)
+    is_single = isinstance(op, Barrier) and len(op.results) == 1
+    return is_single and any(map(costs.is_launch, (op.operands[0].owner, op.result.only_user)))
 
 
 MERGED = "XLA will merge it with another product of the same operand"
@@ -128,7 +126,7 @@ def _merged(ops: Sequence[Op], needs: Sequence[frozenset[int]]) -> set[Op]:
     """The products that XLA merges: they share an operand, and neither needs the other."""
     groups = collections.defaultdict(list)
     for index, op in enumerate(ops):
-        for key in _merging_keys(op) if op.name == "stablehlo.dot_general" else ():
+        for key in _merging_keys(op) if isinstance(op, Dot) else ():
             groups[key].append(index)
     groups_of_several = [group for group in groups.values() if len(group) > 1]
     candidates = sorted({index for group in groups_of_several for index in group})
@@ -156,19 +154,14 @@ def _union(a: int, b: int) -> int:
     return a | b if a and b and a is not b else a or b
 
 
-def _merging_keys(op: Op) -> list[Any]:
+def _merging_keys(op: Dot) -> list[Any]:
     """For each operand, less its transposes: which of its axes are summed, and the types."""
-    numbers, keys = op.attr("dot_dimension_numbers"), []
     if not all(value.is_static and value.has_dtype for value in (*op.operands, op.result)):
         return []
-    sums = numbers.lhs_contracting_dimensions, numbers.rhs_contracting_dimensions
-    batches = numbers.lhs_batching_dimensions, numbers.rhs_batching_dimensions
-    settings = str(op.attr("precision_config")), str(op.attr("algorithm")), op.result.dtype
-    for side, (summed, batch) in enumerate(zip(sums, batches, strict=True)):
-        value: Value = op.operands[side]
+    settings, keys = (op.precision, str(op.algorithm), op.result.dtype), []
+    for side, (value, (batch, _, summed)) in enumerate(zip(op.operands, op.axes, strict=True)):
         axes = [*summed, *batch]
-        while value.owner is not None and value.owner.name == "stablehlo.transpose":
-            axes = [value.owner.attr("permutation")[axis] for axis in axes]
-            value = value.owner.operands[0]
+        while isinstance(owner := value.owner, Transpose):
+            value, axes = owner.operands[0], [owner.permutation[axis] for axis in axes]
         keys.append((value, *axes, len(batch), op.operands[1 - side].dtype, settings))
     return list(dict.fromkeys(keys))

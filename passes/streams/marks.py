@@ -6,7 +6,7 @@ from hlopass import Op, Rewriter
 from hlopass.gpu import streams
 from hlopass.gpu.streams import ANNOTATION
 from hlopass.ir import kinds
-from hlopass.ir.sealing import INNER_CALLS
+from hlopass.transform import sealing
 
 from .costs import CONSTANTS
 
@@ -71,7 +71,7 @@ class Inside:
         self._functions: dict[Op, set[int]] = {}
 
     def streams(self, root: Op) -> set[int]:
-        found = {REGION} if any(map(_is_guarded_mark, root.attr(INNER_CALLS, ()))) else set()
+        found = {REGION} if any(map(_is_guarded_mark, sealing.inner_calls(root))) else set()
         for op in root.walk():
             if (stream := stream_of(op)) is not None:
                 found |= {stream, REGION} if op is not root and is_region(op) else {stream}

@@ -13,6 +13,7 @@ from jax.extend.mlir import ir
 
 from hlopass import Declined, Op, Rewriter
 from hlopass.gpu import streams
+from hlopass.ops import Function
 
 from . import marks, obstacles
 from .costs import CONSTANTS, PRODUCTS
@@ -112,7 +113,7 @@ class _Outliner:
     def run(self) -> None:
         """Goes down from the entry points, and stops at whatever it puts on a stream."""
         rw = self.rw
-        pending = [f for f in rw.ops("func.func") if f.attr("sym_visibility") in (None, "public")]
+        pending: list[Op] = [f for f in rw.ops(Function) if f.is_public]
         seen = set(pending)
         while pending:
             holder = pending.pop()
@@ -186,7 +187,7 @@ class _Outliner:
         if has_others:
             message = f"work inside a call on stream {stream} cannot go on another stream"
             self.rw.remark("warning", message, call.source)
-        if self.rw.callee(call).attr("no_inline"):
+        if self.rw.callee(call).is_kept_apart:
             self.rw.remark("declined", f"the call is on stream {stream} already", call.source)
         else:
             guard(self.rw, call, stream, f"guarded a call on stream {stream} against inlining")

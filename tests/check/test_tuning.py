@@ -97,7 +97,7 @@ def test_a_warm_start_times_nothing_and_equal_sites_are_timed_once(clock):
         lambda patch: {"target": "cpu{cores=77}"},
         lambda patch: patch.setattr(records, "_processor", lambda: ["another"]),
         lambda patch: patch.setattr("jaxlib.__version__", "9"),
-        lambda patch: patch.setattr("hlopass.__version__", "9"),
+        lambda patch: patch.setattr("hlopass.version.__version__", "9"),
     ],
 )
 def test_a_record_holds_only_for_its_own_setting(clock, monkeypatch, change):

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from hlopass.ir import text
+from hlopass.formats import text
 from support import assert_close, lowered, normal
 
 X = normal(100)

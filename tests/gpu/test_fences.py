@@ -14,7 +14,7 @@ from jax.interpreters import mlir
 import hlopass
 from hlopass.auditing import compiling
 from hlopass.gpu import cutile
-from hlopass.ir import fences
+from hlopass.transform import fences
 from support import spec
 
 

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from jax import lax
 
-from hlopass.passes.reductions import separable, xla_cpu
+from hlopass.cpu import ynnpack
+from hlopass.passes.reductions import separable
 from support import normal
 from support.rules import assert_as_accurate, assert_same_bits, run_both
 
@@ -46,7 +47,7 @@ def test_windows(name):
 
 @pytest.mark.parametrize("name", ["box", "strided", "cropped", "dilated"])
 def test_a_large_array_goes_a_tile_at_a_time(name, monkeypatch):
-    monkeypatch.setattr(xla_cpu, "MAX_KEPT_BYTES", 1000)
+    monkeypatch.setattr(ynnpack, "MAX_KEPT_BYTES", 1000)
     monkeypatch.setattr(separable, "_TILE_BYTES_PER_CORE", 1000)
     tiles, choose = [], separable._tile
     monkeypatch.setattr(separable, "_tile", lambda *a: tiles.append(choose(*a)) or tiles[-1])

@@ -9,9 +9,10 @@ from workloads import reductions
 
 import hlopass
 from hlopass import Target
-from hlopass.passes.common import hints
-from hlopass.passes.reductions import fold, xla_cpu
+from hlopass.cpu import ynnpack
+from hlopass.passes.reductions import fold
 from hlopass.passes.reductions.combiners import Combiner
+from hlopass.transform import hints
 from support import normal, spec
 
 IS_OLD = Target().jax_version < (0, 11)
@@ -30,12 +31,12 @@ def uses_library(function, *shape):
 
 
 def test_a_long_axis_stores_its_producer():
-    lengths = xla_cpu.MAX_FUSED_AXIS, xla_cpu.MAX_FUSED_AXIS + 1
+    lengths = ynnpack.MAX_FUSED_AXIS, ynnpack.MAX_FUSED_AXIS + 1
     assert [stores_producer(lambda x: jnp.cos(x).sum(), n) for n in lengths] == [False, True]
 
 
 def test_the_library_takes_large_float_reductions():
-    sizes = xla_cpu.MIN_LIBRARY_SIZE - 1, xla_cpu.MIN_LIBRARY_SIZE
+    sizes = ynnpack.MIN_LIBRARY_SIZE - 1, ynnpack.MIN_LIBRARY_SIZE
     assert [uses_library(jnp.sum, n) for n in sizes] == [False, True]
 
 
@@ -55,7 +56,7 @@ def test_an_opaque_reducer_keeps_the_library_off():
 
 @pytest.mark.skipif(jax.__version_info__ >= (0, 12, 2), reason="not seen on JAX 0.12.2")
 def test_the_library_saturates_8_bit_integers():
-    x = np.full((2, xla_cpu.MIN_LIBRARY_SIZE), 100, np.int8)
+    x = np.full((2, ynnpack.MIN_LIBRARY_SIZE), 100, np.int8)
     assert jax.jit(lambda x: (x + x).max(1))(x)[0] == 127
 
 

@@ -1,0 +1,1 @@
+"""Text, bytecode, artifacts, `Exported` and HLO: to a module, and back."""

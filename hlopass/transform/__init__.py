@@ -1,0 +1,1 @@
+"""Changes to a module. Nothing here knows of passes or targets."""
