@@ -51,7 +51,7 @@ def _module(name: str) -> Iterator[str]:
         hidden = [c for c in cls.__mro__ if _is_ours(c) and (c is cls or not _is_public(c))]
         bases = [c for c in cls.__mro__[1:] if _is_public(c)]
         nearest = [c.__name__ for c in bases if not any(c in b.__mro__[1:] for b in bases)]
-        yield from ("", f"### {cls.__name__}" + f"({', '.join(nearest)})" * bool(nearest))
+        yield from ("", f"### `{cls.__name__}`" + f"({', '.join(nearest)})" * bool(nearest))
         ops = sorted(getattr(cls, "names", ()))
         words = [
             *(f"`{op}`." for op in ops if len(ops) == 1),

@@ -192,7 +192,8 @@ class Fourier:
 
 
 class Selecting:
-    """Less than a whole sort: `sort-only-ends`, `rank-only-ends` and `invert-by-scatter`."""
+    """Less than a whole sort: `sort-only-ends`, `rank-only-ends`, `reuse-ranks` and
+    `invert-by-scatter`."""
 
     # `top_k` is slowest on keys that are in order already, where a sort is quickest. With floats in
     # order, taking 1/24 ran at 2.7x and a fifth at 0.6x. XLA sorts integers in order so fast that

@@ -30,6 +30,7 @@ __all__ = [
     "Output",
     "grid",
     "in_parallel",
+    "is_idle_fence",
     "launch",
     "load",
     "stack_bytes",
@@ -106,6 +107,11 @@ def in_parallel(rw: Rewriter, run: Callable[[Rewriter], None]) -> None:
     with rw.scratch() as trial:
         cubins.compile_ahead(lambda: run(trial))
     run(rw)
+
+
+def is_idle_fence(op: Op) -> bool:
+    """Whether it is the barrier of a launch that has no slice or update near it to keep off."""
+    return fences.is_idle(op._unwrap())
 
 
 def grid(launch: Op) -> tuple[int, ...]:

@@ -73,6 +73,8 @@ class Pipeline:
         space = Workspace(module, setting)
         with module.context, ir.Location.unknown():
             signature = str(text.signature(module))
+            if is_fenced := self.steps and "cuda" in target.platforms:  # streams must see them
+                found += map(_fenced, fences.add_missing(module))
             for index, step in enumerate(self.steps):
                 if not gate.allows(gate.StepStart(step, module, target, self.numerics)):
                     continue
@@ -88,7 +90,7 @@ class Pipeline:
             space.forget()
             if self.steps:
                 setting.spell_out_markers(module)
-            if self.steps and "cuda" in target.platforms:
+            if is_fenced:
                 found += map(_fenced, fences.add_missing(module))
         return found
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from hlopass import Declined, Op, Rewriter
-from hlopass.gpu import hardware
-from hlopass.ops import Barrier, CustomCall, Dot, Marker, Transpose
+from hlopass.gpu import cutile, hardware
+from hlopass.ops import CustomCall, Dot, Marker, Transpose
 
 from . import costs, marks, obstacles
 from .costs import Cost
@@ -71,7 +71,7 @@ class Graphs:
 
     def _weigh(self, op: Op) -> tuple[Kind, Cost]:
         rw, is_kernel = self._rw, op.name in costs.KERNELS
-        if _is_fence(op):
+        if cutile.is_idle_fence(op):  # it orders nothing, and goes where its launch does
             return Kind.LIGHT, Cost()
         is_steered = any(key.startswith("_") for key in op.frontend_attributes)
         if op.name in (*CONTROL_FLOW, *_ORDERING) or is_steered or obstacles.is_loop_slice(op, rw):
@@ -111,12 +111,6 @@ class Graphs:
         if isinstance(found, Pinned):
             raise Pinned(str(found))
         return found
-
-
-def _is_fence(op: Op) -> bool:
-    """The barrier on an operand or result of a launch orders nothing, and goes where that does."""
-    is_single = isinstance(op, Barrier) and len(op.results) == 1
-    return is_single and any(map(costs.is_launch, (op.operands[0].owner, op.result.only_user)))
 
 
 MERGED = "XLA will merge it with another product of the same operand"

@@ -12,8 +12,8 @@ from typing import Any
 from jax.extend.mlir import ir
 
 from hlopass import Declined, Op, Rewriter
-from hlopass.gpu import streams
-from hlopass.ops import Function
+from hlopass.gpu import cutile, streams
+from hlopass.ops import Barrier, Function, Marker
 
 from . import marks, obstacles
 from .costs import CONSTANTS, PRODUCTS
@@ -73,8 +73,27 @@ def guard(rw: Rewriter, call: Op, stream: int, message: str) -> None:
     marks.set_stream(rw, call, stream)
     rw.set_frontend_attributes(call, inlineable="false")
     rw.set_attribute(rw.callee(call), "no_inline", ir.UnitAttr.get())
+    for fence in filter(cutile.is_idle_fence, _all_inside(rw, call)):
+        rw.replace(fence, fence.operands[0])
     caveat = "" if streams.has_streams(rw.target) else f" (which {rw.target} ignores)"
     rw.remark("fired", message + caveat, call.source)
+
+
+def _all_inside(rw: Rewriter, root: Op) -> list[Op]:
+    """Through calls too."""
+    found, pending, seen = [], [root], set()
+    while pending:
+        for op in pending.pop().walk():
+            found.append(op)
+            if op.name == "func.call" and (callee := rw.callee(op)) not in seen:
+                seen.add(callee)
+                pending.append(callee)
+    return found
+
+
+def _is_barrier(op: Op) -> bool:
+    """JAX 0.12.1 cannot compile one in a region. An idle one is dropped there."""
+    return isinstance(op, Barrier | Marker) and not cutile.is_idle_fence(op)
 
 
 def summary(group: Sequence[Op], stream: int) -> str:
@@ -98,17 +117,12 @@ class _Outliner:
         rw = self.rw
         if not rw.is_pure(root):
             return "it has side effects or communicates"
-        pending, seen = [root], set()
-        while pending and (rw.is_partitioned or _is_for_0_11(rw)):
-            for op in pending.pop().walk():
-                if op.name not in CONTROL_FLOW and not self.partition.shards(op):
-                    return obstacles.COLLECTIVE
-                if _is_for_0_11(rw) and obstacles.is_loop_slice(op, rw):
-                    return ""
-                if op.name == "func.call" and (callee := rw.callee(op)) not in seen:
-                    seen.add(callee)
-                    pending.append(callee)
-        return None
+        inside = _all_inside(rw, root)
+        if not all(op.name in CONTROL_FLOW or self.partition.shards(op) for op in inside):
+            return obstacles.COLLECTIVE
+        if _is_for_0_11(rw) and any(obstacles.is_loop_slice(op, rw) for op in inside):
+            return ""
+        return "" if any(map(_is_barrier, inside)) else None
 
     def run(self) -> None:
         """Goes down from the entry points, and stops at whatever it puts on a stream."""
@@ -209,7 +223,7 @@ class _Outliner:
             rw.remark("declined", "an inner hlopass.jit has assigned its own streams", op.source)
             return []
         if op.name not in CONTROL_FLOW:
-            why = reason or "JAX 0.11 cannot compile it in a region"
+            why = reason or "XLA cannot compile it in a region"
             kind: Any = "warning" if reason else "declined"
             rw.remark(kind, f"{op.name} stays off stream {stream}: {why}", op.source)
             return []

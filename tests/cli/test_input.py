@@ -72,7 +72,7 @@ def test_hlo_text_is_converted(opt):
         ('func.func @f() { return loc("\\FF") }', "in.mlir:1:29: this name is not valid UTF-8"),
         (" \n", "in.mlir: the input is empty"),
         ("HloModule m\nENTRY e { ROOT x = f32[] nonsense() }", "cannot convert this HLO text"),
-        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "not MLIR text, bytecode"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "neither UTF-8 text nor a known binary format"),
         (b"ML\xefR" + bytes(range(99)), "bytecode"),
         ('"a.b"() ({' * 20_000, "in.mlir:1:1006: brackets nest deeper than the limit of 200"),
         ("#a0 = []\n" + "".join(f"#a{i + 1} = [#a{i}]\n" for i in range(9999)), "aliases nest"),

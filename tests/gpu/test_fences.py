@@ -60,14 +60,16 @@ def fused_launches(module):
     holders = [part for part in hlo.split("\n\n") if cutile.CUSTOM_CALL in part]
     assert holders
     names = (re.search(r"%[\w.-]+", part)[0] for part in holders)
-    return [name for name in names if f"calls={name}" in hlo]
+    return [name for name in names if re.search(rf"fusion.*calls={re.escape(name)}\b", hlo)]
 
 
-def exported_module(monkeypatch, use, launch):
+def exported_module(monkeypatch, use, launch, mark=lambda f: f):
     monkeypatch.setattr("cuda.tile._compile.get_sm_arch", lambda *_: "sm_90")
     function, pipeline = LAUNCHES[launch]
     exported = hlopass.export(
-        jax.jit(lambda b: USES[use](function, b), donate_argnums=(0,) * (use != "misaligned")),
+        jax.jit(
+            mark(lambda b: USES[use](function, b)), donate_argnums=(0,) * (use != "misaligned")
+        ),
         pipeline=pipeline,
         target="sm_90",
         disabled_checks=[jax.export.DisabledSafetyCheck.custom_call(cutile.CUSTOM_CALL)],
@@ -79,6 +81,22 @@ def exported_module(monkeypatch, use, launch):
 @pytest.mark.parametrize("use", USES)
 def test_no_launch_is_inside_a_fusion(monkeypatch, use, launch):
     assert not fused_launches(exported_module(monkeypatch, use, launch))
+
+
+@pytest.mark.parametrize("launch", ["generated", "the program's"])
+@pytest.mark.parametrize("use", USES)
+def test_nor_on_a_stream(monkeypatch, use, launch):
+    module = exported_module(monkeypatch, use, launch, hlopass.stream(1))
+    assert "_xla_stream_annotation" in str(module) and not fused_launches(module)
+
+
+def test_a_barrier_in_marked_work_stays_on_the_main_stream():
+    @hlopass.stream(1)
+    def f(x):
+        return jax.jit(lambda y: lax.optimization_barrier(y @ y) @ y)(x)
+
+    report = hlopass.audit(f, spec(256, 256), target="sm_90")
+    assert len(report.regions) == 2
 
 
 @pytest.mark.skipif(jax.__version_info__ < (0, 11), reason="XLA does not fuse it there")

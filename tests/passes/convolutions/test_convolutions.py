@@ -217,7 +217,7 @@ def test_what_does_not_pay_is_left_alone():
 
 def test_what_would_be_wrong_is_declined():
     args = spec(2, 9, 9, 4), spec(3, 3, 1, 4)
-    assert "reorders" in reasons("shift-and-add", depthwise, *args, force=True, numerics="exact")
+    assert "floats" in reasons("shift-and-add", depthwise, *args, force=True, numerics="exact")
     mixed = functools.partial(nchw, preferred_element_type="float32")
     bytes = spec(2, 1, 9, 9, dtype="int8"), spec(1, 1, 3, 3, dtype="int8")
     assert "int8 into float32" in reasons("shift-and-add", mixed, *bytes, force=True)

@@ -37,6 +37,14 @@ def test_a_program_that_fits_is_left_alone():
     assert not report.fired and "it fits already" in str(report)
 
 
+def test_the_absolute_value_of_a_complex_array_is_tiled():
+    def f(x):
+        return abs(jnp.fft.fft(x)).sum(-1)
+
+    x = normal(804, 512)
+    assert_close(hlopass.jit(f, memory_limit="1MiB")(x), f(x))
+
+
 def test_an_error_names_the_tensor_its_line_and_a_limit_that_works():
     with pytest.raises(hlopass.Error, match=r"tensor<4096x4096xf32> of 64MiB from .*py:\d+") as e:
         hlopass.jit(determinant, memory_limit="1MiB").lower(X)

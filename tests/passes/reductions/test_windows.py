@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from hlopass.cpu import ynnpack
+from hlopass.cpu import thresholds
 from hlopass.passes.reductions import separable
 from support import normal
 from support.rules import assert_as_accurate, assert_same_bits, run_both
@@ -47,8 +47,8 @@ def test_windows(name):
 
 @pytest.mark.parametrize("name", ["box", "strided", "cropped", "dilated"])
 def test_a_large_array_goes_a_tile_at_a_time(name, monkeypatch):
-    monkeypatch.setattr(ynnpack, "MAX_KEPT_BYTES", 1000)
-    monkeypatch.setattr(separable, "_TILE_BYTES_PER_CORE", 1000)
+    monkeypatch.setattr(thresholds.Machine, "max_kept_bytes", 1000)
+    monkeypatch.setattr(thresholds.Separating, "tile_bytes_per_core", 1000)
     tiles, choose = [], separable._tile
     monkeypatch.setattr(separable, "_tile", lambda *a: tiles.append(choose(*a)) or tiles[-1])
     assert_same_bits(*run_both("separate-window", windows(WINDOWS[name]), whole_numbers(71, 41, 3)))

@@ -9,7 +9,7 @@ from workloads import reductions
 
 import hlopass
 from hlopass import Target
-from hlopass.cpu import ynnpack
+from hlopass.cpu import fusion, ynnpack
 from hlopass.passes.reductions import fold
 from hlopass.passes.reductions.combiners import Combiner
 from hlopass.transform import hints
@@ -31,12 +31,12 @@ def uses_library(function, *shape):
 
 
 def test_a_long_axis_stores_its_producer():
-    lengths = ynnpack.MAX_FUSED_AXIS, ynnpack.MAX_FUSED_AXIS + 1
+    lengths = fusion.MAX_FUSED_AXIS, fusion.MAX_FUSED_AXIS + 1
     assert [stores_producer(lambda x: jnp.cos(x).sum(), n) for n in lengths] == [False, True]
 
 
 def test_the_library_takes_large_float_reductions():
-    sizes = ynnpack.MIN_LIBRARY_SIZE - 1, ynnpack.MIN_LIBRARY_SIZE
+    sizes = ynnpack.MIN_SIZE - 1, ynnpack.MIN_SIZE
     assert [uses_library(jnp.sum, n) for n in sizes] == [False, True]
 
 
@@ -56,7 +56,7 @@ def test_an_opaque_reducer_keeps_the_library_off():
 
 @pytest.mark.skipif(jax.__version_info__ >= (0, 12, 2), reason="not seen on JAX 0.12.2")
 def test_the_library_saturates_8_bit_integers():
-    x = np.full((2, ynnpack.MIN_LIBRARY_SIZE), 100, np.int8)
+    x = np.full((2, ynnpack.MIN_SIZE), 100, np.int8)
     assert jax.jit(lambda x: (x + x).max(1))(x)[0] == 127
 
 
@@ -99,16 +99,26 @@ def test_the_gradient_of_pooling_is_a_scatter():
     assert "scatter(" in compiled(gradient, 1 << 12).as_text()
 
 
+def spelt_out(function):
+    return hlopass.jit(function, pipeline=lambda module: None)
+
+
+@pytest.mark.filterwarnings("ignore::hlopass.PassWarning")
 def test_stored_stops_fusion_and_copies_nothing():
     n = 1 << 16
-    assert not stores_producer(lambda x: (x * x).reshape(8, -1)[:2] + 1, n)
-    assert stores_producer(lambda x: hints.stored(x * x).reshape(8, -1)[:2] + 1, n)
-    assert not stores_producer(lambda x: hints.stored(x) + 1, n)
+
+    def stores(function):
+        return stores_producer(spelt_out(function), n)
+
+    assert not stores(lambda x: (x * x).reshape(8, -1)[:2] + 1)
+    assert stores(lambda x: hints.stored(x * x).reshape(8, -1)[:2] + 1)
+    assert not stores(lambda x: hints.stored(x) + 1)
 
 
+@pytest.mark.filterwarnings("ignore::hlopass.PassWarning")
 def test_rounded_keeps_a_product_out_of_a_fused_multiply_add():
     x = normal(99)
-    assert not jax.jit(lambda x, y: hints.rounded(x * x, 0) - y)(x, x * x).any()
+    assert not spelt_out(lambda x, y: hints.rounded(x * x, 0) - y)(x, x * x).any()
 
 
 def test_from_plus_zero_is_not_simplified_away():
