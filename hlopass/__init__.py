@@ -8,6 +8,7 @@ __path__ = pkgutil.extend_path(__path__, __name__)
 from .auditing.report import Audit
 from .check.report import Verification
 from .errors import Declined, Error, OptionsWarning, PassWarning
+from .frontend import linking as _linking
 from .frontend.auditing import audit
 from .frontend.explaining import explain
 from .frontend.exporting import export
@@ -25,6 +26,8 @@ from .pipeline.rewriter import Rewriter
 from .pipeline.rules import rule
 from .pipeline.target import Target
 from .version import __version__ as __version__
+
+_linking.install()  # so that a saved module's kernels are compiled wherever hlopass is imported
 
 __all__ = [
     "Audit",

@@ -6,6 +6,7 @@ import functools
 import importlib.util
 import inspect
 import math
+import operator
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -95,6 +96,42 @@ def _wrap_compiling() -> None:
         return stock(**given | {"computation": job.module, "host_callbacks": job.callbacks})
 
     compiler.compile_or_get_cached = compile
+
+
+def around_executables(hook: Callable[[Any, Callable[[], Any]], None]) -> None:
+    """Calls `hook(executable, compile_again)` on each that JAX makes."""
+    stock = pxla.UnloadedMeshExecutable.from_hlo
+
+    @functools.wraps(stock)
+    def from_hlo(name: str, module: Any, *rest: Any, **more: Any) -> Any:
+        def again() -> Any:  # JAX's cache goes by the module's identity
+            with module.context:
+                copy = type(module).parse(private_mlir.module_to_bytecode(module))
+            return stock(name, copy, *rest, **more)
+
+        hook(executable := stock(name, module, *rest, **more), again)
+        return executable
+
+    pxla.UnloadedMeshExecutable.from_hlo = staticmethod(from_hlo)  # type: ignore[method-assign]
+
+
+def serialize_as(executable: Any, other: Callable[[str], Any]) -> None:
+    """`serialize_executable` then writes `other(its HLO)` in its place, unless that is None."""
+    if executable._unloaded_executable is not None:
+        executable._unloaded_executable = _StandIn(executable._unloaded_executable, other)
+
+
+@dataclasses.dataclass(frozen=True)
+class _StandIn:
+    unloaded: Any
+    other: Callable[[str], Any]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.unloaded, name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        twin = self.other("".join(m.to_string() for m in self.xla_executable.hlo_modules()))
+        return operator.getitem, ([self.unloaded if twin is None else twin._unloaded_executable], 0)
 
 
 def around_lowering(hook: Callable[[Any, str, bool, Callable[[], Any]], Any]) -> None:

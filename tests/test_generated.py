@@ -18,6 +18,10 @@ def test_generated_programs_keep_the_contract_and_reach_every_rule(level):
             assert fired[f"{step.name}/{rule.name}"] or not numerics.allows(level, rule.numerics)
 
 
+def test_generated_programs_as_kernels():
+    assert fuzz.fuzz("rounding", count=20, seed=3, kernels=True)["outline-kernels"] > 10
+
+
 def test_generated_programs_with_repeated_expressions():
     outcomes = fuzz.fuzz_repeats(count=20, seed=0)
     assert not outcomes["failed"] and outcomes["passed"] > 10

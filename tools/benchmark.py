@@ -13,6 +13,7 @@ import pathlib
 import platform
 import statistics
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from typing import Any
@@ -23,11 +24,22 @@ import jax.numpy as jnp
 import memory_benchmark
 import numpy as np
 from jax.extend.mlir import ir
-from workloads import algebra, applications, layers, libraries, reductions, rivals
+from workloads import (
+    algebra,
+    applications,
+    grids,
+    layers,
+    libraries,
+    per_row,
+    reductions,
+    rivals,
+    simulations,
+)
 from workloads.suite import Suite, Workload
 
 import hlopass
 from hlopass.check.timing import interleaved, speedup, sure_speedup
+from hlopass.cpu.codegen import linking
 from hlopass.pipeline.runner import Pipeline
 
 SUITES = {
@@ -35,9 +47,14 @@ SUITES = {
     "libraries": libraries.SUITE,
     "algebra": algebra.SUITE,
     "applications": applications.SUITE,
+    "rows": per_row.SUITE,
+    "grids": grids.SUITE,
+    "simulations": simulations.SUITE,
 }
 _ENZYME = "Enzyme-JAX"
 MIN_RATIO, MAX_EXTRA_COMPILE_SECONDS = 0.95, 0.5
+# A first call with kernels may take so long instead, or so many times jax.jit's.
+MAX_KERNEL_SECONDS, MAX_KERNEL_COMPILE_RATIO = 1.0, 1.5
 # With these, glibc keeps freed memory, so that a large temporary costs no page faults.
 WARM_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "16000000000"}
 MAX_DISPATCH_RATIO = 1.2
@@ -57,8 +74,13 @@ def compiled(jitted: Any, args: list[jax.Array]) -> tuple[Any, float]:
 
 def require_close(actual: Any, expected: Any, tolerance: float) -> None:
     for got, wanted in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
-        scale = np.nanmax(np.abs(np.asarray(wanted, float)))
-        np.testing.assert_allclose(np.asarray(got, float), wanted, tolerance, tolerance * scale)
+        scale = np.nanmax(np.abs(np.asarray(wanted, complex)))
+        np.testing.assert_allclose(np.asarray(got, complex), wanted, tolerance, tolerance * scale)
+
+
+def streaming(size: int) -> Callable[[], Any]:
+    """A program that only reads and writes so many bytes in all: the machine's limit."""
+    return functools.partial(jax.jit(jnp.negative), jnp.ones(size // 8, jnp.float32))
 
 
 def time_workload(
@@ -69,7 +91,8 @@ def time_workload(
     args = jax.device_put(arrays)
     jax.eval_shape(workload.function, *args)  # so that neither side pays for a library's import
     plain, plain_seconds = compiled(jax.jit(workload.function), args)
-    jitted = hlopass.jit(workload.function, numerics=workload.numerics, tune=flags.tune)
+    settings = {"pipeline": flags.pipeline, "numerics": workload.numerics, "tune": flags.tune}
+    jitted = hlopass.jit(workload.function, **settings)
     ours, our_seconds = compiled(jitted, args)
     expected = plain(*args)
     require_close(ours(*args), expected, 1e-4)
@@ -85,19 +108,31 @@ def time_workload(
     if flags.rivals and name in rivals.NUMPY:
         others["NumPy"] = functools.partial(rivals.NUMPY[name], *arrays)
         require_close(others["NumPy"](), expected, 1e-3)
+    if flags.rivals and (loops := rivals.numba(name)):
+        others["Numba"] = functools.partial(loops, *arrays)
+        require_close(others["Numba"](), expected, 1e-3)
+    if flags.rivals and name in per_row.SUITE:
+        others["streaming"] = streaming(sum(x.nbytes for x in jax.tree.leaves((args, expected))))
+    if workload.by_hand:
+        others["by hand"] = functools.partial(jax.jit(workload.by_hand), *args)
+        require_close(others["by hand"](), expected, 1e-3)
     runs = [functools.partial(program, *args) for program in (plain, ours)]
     rounds = interleaved([*runs, *others.values()], flags.seconds)
 
     ratio, extra = speedup(rounds), our_seconds - plain_seconds
     before, after = (program.memory_analysis().temp_size_in_bytes for program in (plain, ours))
     is_slower = sure_speedup(rounds[:, 1::-1], 1) > 1 / MIN_RATIO
-    is_met = not is_slower and (flags.tune or extra <= MAX_EXTRA_COMPILE_SECONDS)
+    allowed = plain_seconds + MAX_EXTRA_COMPILE_SECONDS
+    if linking.TARGET_PREFIX in ours.as_text():
+        allowed = max(MAX_KERNEL_SECONDS, MAX_KERNEL_COMPILE_RATIO * plain_seconds)
+    is_met = not is_slower and (flags.tune or our_seconds <= allowed)
+    ratios = {who: speedup(rounds, index) for index, who in enumerate(others, 2)}
     if flags.scale == 1 and not flags.warm_allocator:
         is_met &= ratio >= (workload.goal or 0) and before >= after * (workload.memory_goal or 0)
+        is_met &= ratio >= ratios.get("by hand", 0)
     label = "control" if workload.is_control else f"{workload.goal:g}x" if workload.goal else ""
     line = f"{name:26}" + "".join(f"{t * 1e3:11.3f}" for t in np.median(rounds[:, :2], axis=0))
-    line += f"{ratio:8.2f}x{label:>9}{extra:+9.2f}   {before:,} -> {after:,}"
-    ratios = {who: speedup(rounds, index) for index, who in enumerate(others, 2)}
+    line += f"{ratio:8.2f}x{label:>9}{plain_seconds:6.2f}{extra:+6.2f}   {before:,} -> {after:,}"
     line += "".join(f"   {who} {theirs:.2f}x" for who, theirs in ratios.items())
     if flags.verify:
         verdict = hlopass.verify(jitted, *arrays)
@@ -107,7 +142,7 @@ def time_workload(
 
 
 def time_suite(title: str, suite: Suite, names: list[str], flags: argparse.Namespace) -> bool:
-    columns = f"{'jax.jit ms':>11}{'hlopass ms':>11}{'ratio':>9}{'goal':>9}{'compile':>9}"
+    columns = f"{'jax.jit ms':>11}{'hlopass ms':>11}{'ratio':>9}{'goal':>9}{'compile s':>12}"
     print(f"{title:26}{columns}   temporary bytes")
     results = {}
     for name in names:
@@ -120,7 +155,9 @@ def time_suite(title: str, suite: Suite, names: list[str], flags: argparse.Names
         counted = [results[name][0] for name in names if not suite[name].is_control]
         mean = statistics.geometric_mean(ratios["hlopass"] for ratios in counted)
         goal = suite.goal if flags.scale == 1 and not flags.warm_allocator else None
-        line = f"geometric mean without the controls: {mean:.2f}x"
+        each = sorted(ratios["hlopass"] for ratios in counted)
+        line = f"without the controls: median {statistics.median(each):.2f}x, worst {each[0]:.2f}x"
+        line += f", geometric mean {mean:.2f}x"
         is_met &= report(line + (f" (at least {goal:g}x)" if goal else ""), mean >= (goal or 0))
         if theirs := [ratios[_ENZYME] for ratios in counted if _ENZYME in ratios]:
             print(
@@ -179,9 +216,11 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("names", nargs="*", metavar="name")
     parser.add_argument("--seconds", type=float, default=3, help="to spend timing each entry")
+    parser.add_argument("--pipeline", help="such as 'default{disable=outline-kernels}'")
+    parser.add_argument("--warm-cache", action="store_true", help="use kernels compiled before")
     parser.add_argument("--tune", action="store_true", help="measure instead of using thresholds")
     parser.add_argument("--scale", type=float, default=1, help="of each program's work")
-    parser.add_argument("--rivals", action="store_true", help="time Enzyme-JAX and NumPy too")
+    parser.add_argument("--rivals", action="store_true", help="time Enzyme-JAX, NumPy and Numba")
     parser.add_argument("--verify", action="store_true", help="run hlopass.verify on each too")
     parser.add_argument("--chart", type=pathlib.Path, help="a folder for an SVG of each suite")
     parser.add_argument("--warm-allocator", action="store_true", help="have glibc keep its pages")
@@ -193,11 +232,13 @@ def main() -> int:
     if flags.warm_allocator and not WARM_ALLOCATOR.items() <= os.environ.items():
         os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | WARM_ALLOCATOR)
 
+    empty = tempfile.TemporaryDirectory()
+    os.environ |= {} if flags.warm_cache else {"HLOPASS_CACHE_DIR": empty.name}
     jax.config.update("jax_platforms", "cpu")
     print(f"JAX {jax.__version__}, {platform.machine()}, {hlopass.Target().cores} cores")
     if flags.rivals and not rivals.enzyme(jnp.sin):
         print("Enzyme-JAX is left out: enzyme-ad is not installed")
-    hlopass.jit(lambda x: jnp.cos(x).sum())(jnp.ones(99))  # so that no program pays for imports
+    hlopass.jit(lambda x: jnp.cos(x).sum())(jnp.ones(99_999))  # so that no program pays for imports
     names, results = flags.names or everything, []
     for title, suite in SUITES.items():
         if chosen := [name for name in suite if title in names or name in names]:

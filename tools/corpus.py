@@ -24,7 +24,7 @@ from hlopass.formats import text
 from hlopass.ir import raw
 from hlopass.pipeline.runner import Pipeline
 
-PIPELINE = "default{force=true}"
+RULES, KERNELS = "default{force=true}", "outline-kernels{force=true}"
 
 
 def load(path: pathlib.Path) -> tuple[ir.Module, ir.Module]:
@@ -68,14 +68,14 @@ def _return(main: ir.Operation, values: list[ir.Value]) -> None:
     raw.update_signature(main)
 
 
-def judge(path: pathlib.Path) -> tuple[str, str]:
+def judge(path: pathlib.Path, pipeline: str) -> tuple[str, str]:
     """`unchanged`, `passed`, `failed`, `not checked` or `unreadable`, and the details."""
     with mlir.make_ir_context(), ir.Location.unknown():
         try:
             module, source = load(path)
         except hlopass.Error as error:
             return "unreadable", str(error)
-        check = Check.of_module(module, Pipeline.build(PIPELINE, None), hlopass.Target())
+        check = Check.of_module(module, Pipeline.build(pipeline, None), hlopass.Target())
         if str(getattr(check.try_rewrite(), "module", "")) == str(module):
             return "unchanged", ""
         given: list[np.ndarray] = Program(source).run([])
@@ -83,10 +83,10 @@ def judge(path: pathlib.Path) -> tuple[str, str]:
         return report.status, str(report)
 
 
-def survey(folder: pathlib.Path) -> collections.Counter[str]:
+def survey(folder: pathlib.Path, pipeline: str = RULES) -> collections.Counter[str]:
     counts: collections.Counter[str] = collections.Counter()
     for path in sorted(folder.rglob("*.mlir")):
-        outcome, details = judge(path)
+        outcome, details = judge(path, pipeline)
         counts[outcome] += 1
         if outcome not in ("unchanged", "passed"):
             print(f"{path.name}: {details}", flush=True)
@@ -96,9 +96,10 @@ def survey(folder: pathlib.Path) -> collections.Counter[str]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("folder", type=pathlib.Path)
-    folder = parser.parse_args().folder
+    parser.add_argument("--kernels", action="store_true", help="force those, and not the rules")
+    flags = parser.parse_args()
     jax.config.update("jax_platforms", "cpu")
-    counts = survey(folder)
+    counts = survey(folder := flags.folder, KERNELS if flags.kernels else RULES)
     if not counts:
         parser.error(f"there is no .mlir file in {folder}")
     changed = counts.total() - counts["unchanged"] - counts["unreadable"]

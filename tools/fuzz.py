@@ -1,6 +1,7 @@
 """Verifies `default{force=true}` on generated programs. The tests run a short form of this.
 
 python tools/fuzz.py --programs 500 --seed 7
+python tools/fuzz.py --programs 5000 --kernels
 python tools/fuzz.py --repeats 2000
 """
 
@@ -19,7 +20,9 @@ import hlopass
 from hlopass.pipeline.numerics import LEVELS
 
 
-def fuzz(level: str, count: int, seed: int, shrink: bool = False) -> collections.Counter[str]:
+def fuzz(
+    level: str, count: int, seed: int, shrink: bool = False, kernels: bool = False
+) -> collections.Counter[str]:
     """Raises with a program that fails. Returns how many programs each rule changed."""
     fired: collections.Counter[str] = collections.Counter()
 
@@ -33,7 +36,8 @@ def fuzz(level: str, count: int, seed: int, shrink: bool = False) -> collections
     )
     @hypothesis.given(programs())
     def holds(program: Program) -> None:
-        pipeline = f'default{{force=true disable="{program.disabled}"}}'
+        pipeline = f'default{{force=true disable="outline-kernels,{program.disabled}"}}'
+        pipeline = "outline-kernels{force=true}" if kernels else pipeline
         with jax.enable_x64(program.dtype == "float64"):
             args = program.arguments()
             remarks = hlopass.explain(program, *args, pipeline=pipeline, numerics=level).fired
@@ -42,7 +46,7 @@ def fuzz(level: str, count: int, seed: int, shrink: bool = False) -> collections
                 report = hlopass.verify(program, *args, pipeline=pipeline, numerics=level)
                 assert all(result.status == "passed" for result in report.results), report
 
-    for example in aimed("int32" if level == "exact" else "float32"):
+    for example in () if kernels else aimed("int32" if level == "exact" else "float32"):
         holds = hypothesis.example(example)(holds)
     holds()
     return fired
@@ -67,6 +71,7 @@ def main() -> None:
     parser.add_argument(
         "--repeats", type=int, help="run this many with repeated expressions instead"
     )
+    parser.add_argument("--kernels", action="store_true", help="force those, and not the rules")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--shrink", action="store_true", help="a failing program; takes minutes")
     flags = parser.parse_args()
@@ -74,8 +79,8 @@ def main() -> None:
     if flags.repeats:
         print(dict(outcomes := fuzz_repeats(flags.repeats, flags.seed)))
         sys.exit(outcomes["failed"] > 0)
-    for index, level in enumerate(LEVELS):
-        fired = fuzz(level, flags.programs, flags.seed + index, flags.shrink)
+    for index, level in enumerate(["rounding"] if flags.kernels else LEVELS):
+        fired = fuzz(level, flags.programs, flags.seed + index, flags.shrink, flags.kernels)
         print(f"{level}: {dict(fired)}", flush=True)
 
 

@@ -43,7 +43,9 @@ def page() -> str:
 
 
 def _suits(member: Pass, chosen: Target) -> bool:
-    return member.is_default(chosen) and not member.unsupported(chosen)
+    return member.is_default(
+        dataclasses.replace(chosen, stays_here=True)
+    ) and not member.unsupported(chosen)
 
 
 def _section(cls: type[Pass]) -> Iterator[str]:

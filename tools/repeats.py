@@ -165,7 +165,11 @@ CONTEXTS: dict[str, Callable[..., Array]] = {
     )
 }
 SHAPES = ((96, 130), (300, 257), (700, 901))
-MODES = ("default", "default", "forced", "tiled")
+_PIPELINES = {
+    "forced": "default{force=true disable=outline-kernels}",
+    "kernels": "default{force=true}",
+}
+MODES = ("default", "default", "forced", "kernels", "tiled")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -197,7 +201,7 @@ class Repeat:
 
     def outcome(self) -> str:
         """`passed`, `failed`, `refused` for a limit that it cannot keep, or `XLA differs too`."""
-        pipeline = "default{force=true}" if self.mode == "forced" else None
+        pipeline = _PIPELINES.get(self.mode)
         limit = 3 * self.shape[0] * self.shape[1] if self.mode == "tiled" else None
         args = self.arguments()
         try:

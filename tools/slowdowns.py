@@ -13,6 +13,7 @@ import statistics
 import sys
 
 import jax
+import kernel_samples
 import samples
 from samples import Draw, Sample
 
@@ -24,17 +25,20 @@ from hlopass.pipeline import building
 from hlopass.pipeline.steps import PassStep
 
 MIN_RATIO = 0.9
+KERNELS = "outline-kernels"  # a pass with no rules
 # Each run is made only if the one before it came out below this.
 _RUNS = ((0.02, 3, 1.1), (0.15, 5, 0.95), (1.0, 9, 0))  # seconds, rounds, ratio
 
 
 def rules() -> list[str]:
     steps = (step for step in building.build("default") if isinstance(step, PassStep))
-    return [rule.name for step in steps for rule in step.options.rules]
+    return [rule.name for step in steps for rule in step.options.rules] + [KERNELS]
 
 
 def drawn(rule: str, seed: int, index: int) -> Sample:
-    return getattr(samples, rule.replace("-", "_"))(Draw(f"{rule} {seed} {index}"))
+    return getattr(kernel_samples if rule == KERNELS else samples, rule.replace("-", "_"))(
+        Draw(f"{rule} {seed} {index}")
+    )
 
 
 def measure(sample: Sample) -> tuple[list[str], float]:
@@ -42,7 +46,7 @@ def measure(sample: Sample) -> tuple[list[str], float]:
     with jax.enable_x64(sample.dtype == "float64"):
         with reporting.collecting() as remarks:
             ours = hlopass.jit(sample.function, numerics=sample.numerics).lower(*sample.specs)
-        if not (fired := [*{r.rule: None for r in remarks if r.kind == "fired" and r.rule}]):
+        if not (fired := [*{r.rule or r.pass_name: None for r in remarks if r.kind == "fired"}]):
             return [], 1.0
         with concurrent.futures.ThreadPoolExecutor() as threads:
             lowered = jax.jit(sample.function).lower(*sample.specs), ours

@@ -15,7 +15,7 @@ def chamfer(p, q):
 
 jax.config.update("jax_platforms", "cpu")  # these rules are for CPU
 p, q = jax.random.normal(jax.random.key(0), (2, 2000, 3))
-print(hlopass.explain(chamfer, p, q), end="\n\n")
+print(hlopass.explain(chamfer, p, q, pipeline="restructure-reductions"), end="\n\n")
 
 stored = hlopass.export(chamfer)(p, q).serialize()  # loading this does not need hlopass
 programs = {"jax.jit": jax.jit(chamfer), "hlopass": jax.jit(jax.export.deserialize(stored).call)}

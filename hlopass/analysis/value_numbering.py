@@ -97,7 +97,7 @@ class _Numbering:
         return _Number(likely, sure, *flags)
 
     def _keys(self, op: Op, read: list[_Number]) -> tuple[int, int]:
-        kind, order = self._index(_kind(op)), sorted if op.name in kinds.COMMUTATIVE else list
+        kind, order = self._index(kind_of(op)), sorted if op.name in kinds.COMMUTATIVE else list
         likely = self._index((kind, "likely", *order(number.likely for number in read)))
         return likely, self._index((kind, "sure", *order(number.sure for number in read)))
 
@@ -129,7 +129,8 @@ def _is_passed_in(argument: Value) -> bool:
     return holder.name != "func.func" or not raw.is_public(holder)
 
 
-def _kind(op: Op) -> Hashable:
+def kind_of(op: Op) -> Hashable:
+    """All about it but its operands."""
     behind = op._unwrap()
     names = sorted(set(behind.attributes) - equivalence.INCIDENTAL)
     attributes = (op if (found := raw.attribute(behind, n)) is None else found for n in names)

@@ -60,7 +60,7 @@ class Program:
             raise Unrunnable("it calls back into the Python process that made it")
         self.callbacks = [*callbacks, *emulators]
         self.slowest = 0.0  # seconds
-        self._settings = len(self.callbacks), is_reference
+        self._settings = len(self.callbacks), is_reference, is_original or is_reference
         self._key = hashlib.sha256(self._code + repr(self._settings).encode()).digest()
         self._helper = helper.helper(self.devices)
 

@@ -14,6 +14,7 @@ from jax.interpreters import mlir
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from .. import compat, helper
+from ..cpu.codegen import linking
 from . import timing
 
 _KEPT = 32
@@ -26,13 +27,16 @@ def has(key: bytes) -> bool:
     return key in _executables
 
 
-def load(key: bytes, code: bytes, callbacks: int, is_reference: bool) -> None:
+def load(key: bytes, code: bytes, callbacks: int, is_reference: bool, is_original: bool) -> None:
+    """An original's kernels run as the ops that define them."""
     compat.load_lapack()
     # YNNPACK saturates 8-bit integers, and before JAX 0.12 drops NaNs.
     flags = [("xla_cpu_experimental_ynn_fusion_type", "")] * is_reference
     proxies = [functools.partial(helper.call_back, index) for index in range(callbacks)]
     with mlir.make_ir_context():
-        _executables[key] = compile_for(jax.devices(), ir.Module.parse(code), flags, proxies)
+        module = ir.Module.parse(code)
+        module, _ = (module, []) if is_original else linking.linked(module)
+        _executables[key] = compile_for(jax.devices(), module, flags, proxies)
     if len(_executables) > _KEPT:
         _executables.popitem(last=False)
 

@@ -6,6 +6,7 @@ import jax
 import jaxlib
 
 from .. import version
+from ..cpu.codegen import linking
 from ..formats.decoding import Format
 from ..pipeline import numerics, target
 
@@ -97,6 +98,10 @@ def parser() -> argparse.ArgumentParser:
     add("--elide-cubins", action="store_true", help="for reading; the text will not parse")
 
     add = top.add_argument_group("instrumentation").add_argument
+    add(
+        "--print-kernels", action="append", default=[], choices=linking.PARTS,
+        help="print that of each CPU kernel in the result",
+    )  # fmt: skip
     for when in ("before", "after"):
         add(
             f"--mlir-print-ir-{when}", f"--print-ir-{when}", dest=when, action="append",

@@ -14,6 +14,7 @@ from jax.extend.mlir import ir
 from jax.interpreters import mlir
 
 from ..check import tuning
+from ..cpu.codegen import linking
 from ..errors import Error, OptionsWarning, UsageError
 from ..formats import artifacts, decoding, exports, reading, text
 from ..formats.decoding import Format
@@ -178,6 +179,9 @@ class _Job:
             checks.verify(module, self.pipeline, target, run, self.flags.reproducer)
         else:
             run()
+        for part in self.flags.print_kernels:
+            none = "there is no kernel to print; name outline-kernels in the pipeline"
+            print("\n".join(linking.listing(module, part)) or f"// {none}", file=sys.stderr)
         if self.flags.audit:
             checks.audit(module, target, asked, self.flags.draw_schedule)
         if (needed := compiler_options.needed(module)) and self.flags.explain != "json":

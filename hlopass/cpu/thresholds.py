@@ -174,6 +174,8 @@ class Patches:
     min_fan_in = 32
     # With fewer channels going in, patches of many coming out ran at 0.25-0.8x.
     min_channels = 8
+    # With 1 to 3 going in and up to 4 coming out, they ran at 0.5-0.9x; and with 11 and one out.
+    min_pairs = 16
     # Each patch is a slice to compile, and all are stored at once.
     max_count, max_bytes = 64, 256 << 20
     # With up to 6 features, or 210 weights for each result in space, transposing ran at 0.3-0.9x.
@@ -199,6 +201,7 @@ class Selecting:
     # order, taking 1/24 ran at 2.7x and a fifth at 0.6x. XLA sorts integers in order so fast that
     # taking one of 100,000 ran at 2x, four at 0.8x and 256 at 0.2x.
     max_share, max_integers, min_integer_length = 1 / 16, 2, 1 << 14
+    max_narrow_share = 1 / 32  # of float16, 1/17 ran at 0.7x
     # On random keys, the gain was about this over the share that is taken, up to 70x.
     gain, max_gain = 0.4, 70
     min_size = 1024
@@ -245,3 +248,46 @@ class Widening:
     min_side_by_rows = 512
     # With 2 to 38 terms the wider result is most of the work, at 0.04-0.6x.
     min_terms = 64
+
+
+class Kernels:
+    """A group of ops as generated code: `outline-kernels`."""
+
+    # On smaller arrays, a call's overhead hides any gain.
+    min_size = 1 << 11
+    # The estimates are rough. Of 1,167 programs, 18 lost at a gain of 1, 8 at this and 2 at 2,
+    # where the mean gain was an eighth less. The saving is in nanoseconds.
+    min_gain, min_saving = 1.4, 8_000
+    # Of products with more terms and wider sides, XLA's library reuses what it loads, and a kernel
+    # would not. An outer product has nothing to reuse.
+    max_terms, max_side, max_outer_terms = 32, 16, 4
+    # XLA updates an array in place. A kernel writes all of it, so that may be only so much larger.
+    max_rewritten = 2
+    # What kernels may add to a first call, and the parts of that: trying schedules, and compiling.
+    max_seconds, seconds_a_node, seconds_an_instruction, seconds_a_kernel = 0.6, 6e-5, 1.5e-4, 0.02
+    seconds_an_op = 1e-3  # which XLA takes
+
+
+class Baseline:
+    """Nanoseconds on two cores for each thing that `baseline` counts, for `outline-kernels`.
+    `tools/calibrate.py` fits them, so that XLA takes longer in three programs of four."""
+
+    # For each nanosecond in its table: in lanes, in the C library, and added where not in lanes.
+    arithmetic, call, crooked = 0.78, 0.37, 2.0
+    complex_op, complex_function, narrow_op = 0.13, 1.4, 0.069
+    # A byte that is read or written, and one of an intermediate. A fresh one is in a new mapping.
+    byte, fresh_byte, stored_byte, fresh_stored_byte = 0.023, 0.53, 0.033, 0.1
+    # Reductions: in YNNPACK, with a row that is summed or a short one that is kept; and in loops.
+    library_term, library_row, library_short_row = 0.076, 4.7, 3.4
+    term, unrolled_term, index_term, tap = 0.22, 0.3, 0.91, 0.26
+    product, matrix = 0.13, 30
+    # An element that is joined or padded along the last axis, or read out of order.
+    seam, short_seam, strided, transposed = 0.18, 0.22, 0.051, 0.03
+    # An index of a gather, one of a scatter, and an element of its updates.
+    lookup, update, updated = 2.4, 1.4, 0.2
+
+
+class KernelTimes:
+    """The same for `outline-kernels` itself, where `work` is a nanosecond of its own estimate."""
+
+    work, byte, fresh_byte, launch = 1.1, 0.012, 0.53, 3000

@@ -40,8 +40,12 @@ def lowering_error(name: str) -> Error:
     return Error(f"no pass can run on {name}: our hook on the lowering of jit is lost; {_CAUSE}")
 
 
+def is_compiling_hooked() -> bool:
+    return _is_trial.get() or _try_compiling(compat.compile_function())
+
+
 def require_compiling() -> None:
-    if not _is_trial.get() and not _try_compiling(compat.compile_function()):
+    if not is_compiling_hooked():
         raise Error(f"the installed pipeline cannot run: our hook on compiling is lost; {_CAUSE}")
 
 

@@ -24,7 +24,7 @@ from ..pipeline.building import PipelineSpec
 from ..pipeline.explanation import Explanation
 from ..pipeline.remarks import Remark
 from ..pipeline.runner import Pipeline
-from . import hooks, outermost, reporting, xla_hook
+from . import hooks, linking, outermost, reporting, xla_hook
 
 _PLATFORMS = {"gpu": ("cuda", "rocm")} | {name: (name,) for name in targets.PLATFORMS}
 _MOST_REMARKS = 10_000
@@ -160,7 +160,7 @@ def _before_compiling(job: compat.Compilation) -> None:
     token = _is_rewriting.set(True)
     try:
         with callbacks.kept_in(job.callbacks):
-            target = targets.Target((job.platform,), architecture)
+            target = linking.staying(targets.Target((job.platform,), architecture))
             job.module = matching[-1]._rewrite(job.module, target)
     finally:
         _is_rewriting.reset(token)

@@ -19,7 +19,7 @@ from ..pipeline.remarks import Remark
 from ..pipeline.runner import Pipeline
 from ..pipeline.target import Target
 from ..transform import sealing
-from . import jitting, reporting, splicing
+from . import jitting, linking, reporting, splicing
 
 compat.hide_from_tracebacks(__file__)
 
@@ -46,7 +46,7 @@ class Plan:
         with module.context, ir.Location.unknown():
             module = raw.clone_module(module)  # JAX keeps the original, so it is not ours to change
         with callbacks.kept_in(compat.host_callbacks(lowered)):
-            remarks += self.run(module, self.target_for(compat.platforms(lowered)))
+            remarks += self.run(module, linking.staying(self.target_for(compat.platforms(lowered))))
         return lowered, module, remarks
 
     def run(self, module: ir.Module, target: Target) -> list[Remark]:

@@ -25,7 +25,7 @@ from ..pipeline import numerics
 from ..pipeline import target as targets
 from ..pipeline.runner import Pipeline
 from ..transform import inlining, sealing
-from . import hooks, outermost, reporting
+from . import hooks, linking, outermost, reporting
 
 
 @dataclasses.dataclass(eq=False)
@@ -76,7 +76,8 @@ def _check_lowering(jaxpr: Any, platforms: tuple[str, ...]) -> None:
 def _target(ctx: mlir.LoweringRuleContext, request: Request) -> targets.Target:
     platforms = tuple(ctx.platforms or ctx.module_context.platforms)
     device = compat.lowering_device(ctx.module_context) if platforms == ("cuda",) else None
-    return targets.for_platforms(platforms, request.target, targets.architecture_of(device))
+    target = targets.for_platforms(platforms, request.target, targets.architecture_of(device))
+    return target if compat.is_for_export(ctx.module_context) else linking.staying(target)
 
 
 def _splice(

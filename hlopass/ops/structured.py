@@ -51,7 +51,8 @@ class Elementwise(Structured, names=kinds.ELEMENTWISE | {"stablehlo.bitcast_conv
     @property
     def has_accuracy(self) -> bool:
         """Whether it asks for a particular accuracy."""
-        return self.attr("result_accuracy") is not None
+        asked = self.attr("result_accuracy")
+        return asked is not None and "DEFAULT" not in str(asked)
 
 
 class Compare(Elementwise, names=["stablehlo.compare"]):

@@ -67,6 +67,8 @@ class Pipeline:
             raise Error(
                 "the module is raw VHLO: a portable artifact that is damaged or was printed"
             )
+        if self.avoids_residuals:  # a kernel stores values that a plan for memory has not counted
+            target = dataclasses.replace(target, stays_here=False)
         observer = observer or Observer()
         found: list[Remark] = []
         setting = Setting(target, self.numerics, self.tuner, Templates(target.platforms))
@@ -100,6 +102,8 @@ class Pipeline:
         """The variant of a pass with which the whole pipeline gives the fastest program."""
         if self.tuner is None or not isinstance(step, PassStep) or not step.options.variants():
             return step, None
+        if not (step.is_named or step.options.is_default(target)):
+            return step, None
         outcomes: dict[str, tuple[Step, ir.Module]] = {}
         for setting in step.options.variants():
             variant, copy = dataclasses.replace(step, options=setting), raw.clone_module(module)
@@ -112,7 +116,9 @@ class Pipeline:
         try:
             winner, speedup = self.tuner.race(modules, target)
         except Declined as reason:
-            return step, [Remark("warning", step.name, f"not tuned: {reason}")]
+            is_asked = step.is_named or step.options.default_position is None
+            kind: remarks.Kind = "warning" if is_asked else "declined"
+            return step, [Remark(kind, step.name, f"not tuned: {reason}")]
         verdict = f"timed {len(variants)} settings; the best measured at {speedup:.2f}x the usual"
         return variants[winner], [Remark("fired", step.name, verdict)]
 
@@ -139,7 +145,7 @@ class Pipeline:
             and not (is_tuned or any(r.rule for r in outcome.remarks))
         ):
             added.append(Remark("declined", step.name, "not tuned: only rules can be timed"))
-        if sealed and not outcome.changed:
+        if any(sealed) and not outcome.changed:
             added.append(
                 Remark("declined", step.name, "what an inner hlopass.jit produced is sealed")
             )

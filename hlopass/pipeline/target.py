@@ -52,12 +52,16 @@ def warn_of_untested_jax() -> None:
 
 @dataclasses.dataclass(frozen=True)
 class Target:
-    """Platforms, GPU architecture, CPU cores and JAX version. The last two default to ours."""
+    """Platforms, GPU architecture, CPU cores and JAX version. The last two default to ours.
+
+    `stays_here` is whether the module is to run in this process only, as under `jit` and `install`.
+    """
 
     platforms: tuple[str, ...] = ("cpu",)
     architecture: str | None = None
     cores: int = dataclasses.field(default_factory=_cores)
     jax_version: tuple[int, ...] = parse_version(jax.__version__) or ()
+    stays_here: bool = dataclasses.field(default=False, compare=False, repr=False, kw_only=True)
 
     @property
     def platform(self) -> str | None:

@@ -5,7 +5,7 @@ blocks still read, or gets a pointer without the alignment that its cubin was pr
 each operand and result stops both, and is still there after an export.
 
 XLA cannot compile a barrier in a stream's region from JAX 0.12.1. There a launch goes without those
-that are idle, because nothing near it could be fused. The others stay outside the region.
+that are idle, because nothing near it could be fused. For the others the region's edge stands in.
 """
 
 from jax.extend.mlir import ir

@@ -15,24 +15,30 @@ SEALED = "hlopass.sealed"
 # On the declaration that stands in for a hidden function: the frontend attributes of the calls
 # under it. XLA cannot nest some kinds of call, so a pass that makes them has to know.
 INNER_CALLS = "hlopass.inner_calls"
+_DECOMPOSITION = "decomposition"
 
 
 def seal(module: ir.Module) -> None:
     for op in raw.children(module.body):
-        if op.name == "func.func":
+        if op.name == "func.func" and SEALED not in op.attributes:
             op.attributes[SEALED] = ir.BoolAttr.get(True, module.context)
 
 
+def seal_decomposition(function: ir.Operation) -> None:
+    """It defines a kernel, and is no part of the program that a pass could be asked to change."""
+    function.attributes[SEALED] = ir.StringAttr.get(_DECOMPOSITION)
+
+
 @contextlib.contextmanager
-def hidden(module: ir.Module) -> Iterator[int]:
-    """Swaps each sealed function for a declaration, and yields how many there are.
+def hidden(module: ir.Module) -> Iterator[list[bool]]:
+    """Swaps each sealed function for a declaration. Yields whether each is from an inner pipeline.
 
     With the bodies gone, no kind of pass can reach them: native ones and callables neither.
     """
     symbols = raw.symbols(module)
     sealed = {name: op for name, op in symbols.items() if SEALED in op.attributes}
     if not sealed:
-        yield 0
+        yield []
         return
 
     analysis = effects.Effects(symbols)
@@ -54,7 +60,7 @@ def hidden(module: ir.Module) -> Iterator[int]:
         stand_in.attributes[INNER_CALLS] = ir.ArrayAttr.get(list(under.get(name, ())))
         vault.body.append(function)
     try:
-        yield len(sealed)
+        yield [isinstance(op.attributes[SEALED], ir.BoolAttr) for op in sealed.values()]
     finally:
         remaining = raw.symbols(module)
         for name, op in raw.symbols(vault).items():

@@ -7,10 +7,11 @@ so that rules and XLA treat them alike.
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from hlopass import Op, Rewriter, Value
 from hlopass.analysis import value_numbering
+from hlopass.analysis.connected import components
 from hlopass.cpu import fusion
 from hlopass.ir.kinds import CONTROL_FLOW, ELEMENTWISE, named
 from hlopass.ops import (
@@ -58,33 +59,23 @@ class Group:
         return sides
 
 
-def groups(rw: Rewriter, is_merged: bool = True) -> list[Group]:
-    """Those in which anything rounds. `is_merged` is whether no block has duplicates."""
+def groups(rw: Rewriter, is_merged: bool = True, outside: Container[Op | None] = ()) -> list[Group]:
+    """Those in which anything rounds. `is_merged` is whether no block has duplicates. The
+    ops of the functions in `outside` do not count."""
     if is_merged and not rw.ops(*CONTROL_FLOW, "func.call", Barrier, Marker):
         return []
-    classes = [own for own in value_numbering.twins(rw.ops()) if _is_plain(own[0])]
+    ops = [op for op in rw.ops() if op.parent not in outside]
+    classes = [own for own in value_numbering.twins(ops) if _is_plain(own[0])]
     class_of = {op: index for index, own in enumerate(classes) for op in own}
-    leaders, loose = list(range(len(classes))), set[int]()
-
-    def leader(index: int) -> int:
-        while leaders[index] != index:
-            leaders[index] = leaders[leaders[index]]
-            index = leaders[index]
-        return index
-
+    links, loose = list[tuple[int, int]](), set[int]()
     for index, own in enumerate(classes):
         joined = {class_of[v.owner] for op in own for v in _sources(op) if _joins(v, op, class_of)}  # type: ignore[index]
         if rounds(own[0]) or not loose.isdisjoint(joined):
             loose.add(index)
-        for other in joined:
-            leaders[leader(other)] = leader(index)
-
-    members: dict[int, list[int]] = {}
-    for index in range(len(classes)):
-        members.setdefault(leader(index), []).append(index)
+        links += ((other, index) for other in joined)
     return [
         _group([classes[i] for i in own], [classes[i] for i in own if i in loose])
-        for own in members.values()
+        for own in components(range(len(classes)), links)
         if not loose.isdisjoint(own)
     ]
 

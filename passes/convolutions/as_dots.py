@@ -86,7 +86,8 @@ def _objection_to_patches(found: Geometry) -> str | None:
         return f"its {found.positions} patches would take {size >> 20} MiB"
     if found.dtype.itemsize > 4:
         return "in float64, copying patches can cost more than it saves"
-    if found.batch < Patches.min_channels and found.features > 2 * found.batch:
+    is_thin = found.batch < Patches.min_channels and found.features > 2 * found.batch
+    if is_thin or found.batch * found.features < Patches.min_pairs:
         return f"copying patches costs more than multiplying them by {found.batch} channels"
     return geometry.too_small(found)
 

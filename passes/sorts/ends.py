@@ -70,7 +70,8 @@ def too_small(sort: Order) -> str | None:
 def _objection(sort: Order, taken: int, target: Target) -> str | None:
     if reason := too_small(sort):
         return reason
-    if taken > Selecting.max_share * sort.length:
+    share = Selecting.max_narrow_share if sort.key.dtype.itemsize == 2 else Selecting.max_share
+    if taken > share * sort.length:
         return f"it needs {taken} of {sort.length} in order, which is too many for top_k to pay"
     if sort.key.dtype.kind in "biu" and (
         taken > Selecting.max_integers or sort.length < Selecting.min_integer_length

@@ -16,7 +16,7 @@ from hlopass.gpu import cutile, streams
 from hlopass.ops import Barrier, Function, Marker
 
 from . import marks, obstacles
-from .costs import CONSTANTS, PRODUCTS
+from .costs import CONSTANTS, PRODUCTS, is_launch
 from .marks import CONTROL_FLOW
 
 # These launch nothing, so alone they make no region.
@@ -33,7 +33,16 @@ def outline(rw: Rewriter, groups: Sequence[Sequence[Op]]) -> list[Op]:
     """JAX 0.11 copies a call's mark to the ops that unpack its results, and then forks a stream
     for each of those. Unpacking a tuple ourselves avoids that, on one device."""
     groups = [_without_passing_views(group) for group in groups]
-    return rw.outline(groups, "on_stream", as_tuple=_is_for_0_11(rw) and not rw.is_partitioned)
+    # A region's edge fences a launch, and before JAX 0.12 a barrier there makes streams take turns.
+    launches = [op for group in groups for op in group if is_launch(op)]
+    sides = [v.owner for op in launches for v in op.operands]
+    sides += (v.only_user for op in launches for v in op.results)
+    inside = {op for group in groups for op in group}
+    edges = [op for op in dict.fromkeys(sides) if isinstance(op, Barrier) and op not in inside]
+    calls = rw.outline(groups, "on_stream", as_tuple=_is_for_0_11(rw) and not rw.is_partitioned)
+    for fence in (op for op in edges if op.is_alive and len(op.results) == 1):
+        rw.replace(fence, fence.operands[0])
+    return calls
 
 
 def _is_free(op: Op) -> bool:

@@ -40,7 +40,7 @@ def replay(opt, report):
     ],
 )
 def test_the_firing_is_named_and_replayed_in_small(opt, tmp_path, culprit, rule, line, symptom):
-    pipeline = ["default{force=true}", culprit, "cse"]
+    pipeline = ["default{force=true disable=outline-kernels}", culprit, "cse"]
     report = hlopass.verify(program, X, pipeline=pipeline, reproducer=tmp_path / "it's.mlir")
     assert (report.culprit.rule, line_of(report)) == (rule, line)
     assert symptom in str(report)

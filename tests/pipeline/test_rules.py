@@ -13,6 +13,7 @@ from jax.sharding import PartitionSpec as P
 
 import hlopass
 from hlopass import Op, Pass, Rewriter, Value, rule
+from hlopass.frontend import reporting
 from support import assert_close, lowered, mesh, seven_to_nine, spec
 
 X = np.arange(1, 9, dtype=np.float32)
@@ -150,8 +151,10 @@ def test_a_complex_constant_is_no_number_to_a_rule():
 
 def test_a_rule_can_be_switched_off():
     def fired(pipeline):
-        report = hlopass.explain(lambda x: (x * x).sum(1).sum(), spec(99, 3), pipeline=pipeline)
-        return {remark.rule for remark in report.fired}
+        text = lowered(lambda x: (x * x).sum(1).sum(), spec(99, 3))
+        with reporting.collecting() as remarks:
+            hlopass.rewrite(text, pipeline)
+        return {remark.rule for remark in remarks if remark.kind == "fired"}
 
     assert fired("default{force}") == {"fold", "unroll-short-axis"}
     assert fired("default{force disable=unroll-short-axis}") == {"fold"}

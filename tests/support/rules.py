@@ -9,6 +9,7 @@ import hlopass
 from hlopass.pipeline import building
 
 FORCED = "restructure-reductions{force=true}"
+RULES = "default{disable=outline-kernels}"
 
 
 def alone(*names):
@@ -41,7 +42,9 @@ def run_both(rule, function, *args, **options):
 
 
 def fired(function, *args, **options):
-    return {remark.rule for remark in hlopass.explain(function, *args, **options).fired}
+    """By default, with no kernels to go ahead of the rules."""
+    report = hlopass.explain(function, *args, **{"pipeline": RULES} | options)
+    return {remark.rule for remark in report.fired}
 
 
 def assert_same_bits(actual, expected):

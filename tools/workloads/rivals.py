@@ -1,4 +1,4 @@
-"""What else a user might reach for: Enzyme-JAX, and the same program in NumPy and SciPy."""
+"""What else a user might reach for: Enzyme-JAX, Numba, and NumPy with SciPy."""
 
 import importlib.util
 from collections.abc import Callable
@@ -18,6 +18,12 @@ def enzyme(function: Program) -> Any:
     api = importlib.import_module("enzyme_ad.jax")
     passes = importlib.import_module("enzyme_ad.jax.primitives").full_optimization_pass_pipeline()
     return jax.jit(api.enzyme_jax_ir(pipeline_options=api.JaXPipeline(passes))(function))
+
+
+def numba(name: str) -> Any:
+    """The program as loops by hand; None if there are none, or Numba is not installed."""
+    is_installed = importlib.util.find_spec("numba")
+    return is_installed and getattr(importlib.import_module("workloads.numba_loops"), name, None)
 
 
 def _huber_loss(pred: np.ndarray, target: np.ndarray) -> Any:

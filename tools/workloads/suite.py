@@ -37,6 +37,7 @@ class Workload:
     memory_goal: float | None = None  # how many times less temporary memory it must take
     is_control: bool = False
     numerics: str | None = None  # the level that its rewrite needs
+    by_hand: Callable[..., Any] | None = None  # a faster form in plain JAX, which it must beat
 
     def arguments(self, scale: float = 1) -> list[np.ndarray]:
         rng = np.random.default_rng(0)

@@ -10,7 +10,7 @@ from jax.sharding import PartitionSpec as P
 
 import hlopass
 from support import mesh, spec
-from support.rules import FORCED, alone, distances, fired
+from support.rules import FORCED, RULES, alone, distances, fired
 
 MANY = 1 << 20
 
@@ -93,14 +93,14 @@ def test_jit_sees_that_its_arguments_are_sharded():
     ],
 )
 def test_exact_regroups_no_floats_and_says_so(function):
-    report = hlopass.explain(function, spec(1024, 1024), numerics="exact")
+    report = hlopass.explain(function, spec(1024, 1024), pipeline=RULES, numerics="exact")
     assert not report.fired and 'it would apply at numerics="rounding"' in str(report)
 
 
 def test_a_float64_product_needs_fast():
     with jax.enable_x64(True):
         args = lambda x: jnp.abs(x).prod(), spec(MANY, dtype="float64")
-        assert 'at numerics="fast"' in str(hlopass.explain(*args))
+        assert 'at numerics="fast"' in str(hlopass.explain(*args, pipeline=RULES))
         assert fired(*args, numerics="fast") == {"fold"}
 
 
@@ -125,7 +125,7 @@ def entropy(x):
     ],
 )
 def test_what_would_not_pay_is_left(function, argument, reason):
-    report = hlopass.explain(function, argument, target="cpu{cores=2 jax=0.12.1}")
+    report = hlopass.explain(function, argument, pipeline=RULES, target="cpu{cores=2 jax=0.12.1}")
     assert not report.fired and reason in str(report)
 
 
@@ -162,5 +162,5 @@ def test_other_targets_are_left_alone():
 
 
 def test_explain_leaves_out_the_rules_that_a_reduction_is_not_about():
-    declined = hlopass.explain(jnp.sum, spec(MANY)).declined
+    declined = hlopass.explain(jnp.sum, spec(MANY), pipeline=RULES).declined
     assert [remark.rule for remark in declined if remark.rule] == ["fold"]

@@ -1,0 +1,1 @@
+"""From a group of ops to machine code. `docs/kernels.md` has the steps."""

@@ -1,0 +1,308 @@
+"""Cuts the ops of a block into groups, each of which can be one kernel.
+
+It goes from the last op to the first, and follows the places at which each is read. An op is
+computed inside each group that reads it, unless repeating it would cost more than storing it. Then
+it is an output of a group. Every path from one group to another goes down in level, so joining the
+outputs of one level and frame makes no cycle.
+"""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import math
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
+from typing import Any
+
+from ...analysis.connected import components
+from ...ir.handles import Op, Value
+from ...ir.kinds import TRANSCENDENTAL, named
+from ...ops import (
+    Broadcast,
+    Constant,
+    Convolution,
+    Dot,
+    Elementwise,
+    Gather,
+    Iota,
+    Reduce,
+    Reshape,
+    Role,
+    Transpose,
+    Window,
+)
+from .. import fusion
+from . import dtypes, groups, indices, lowering, schedules
+from .groups import VIEWS, Group
+from .indices import Affine, Atom, Counter, Place, Position
+
+# In plain ops for each element.
+_WEIGHTS = dict.fromkeys(TRANSCENDENTAL, 24) | dict.fromkeys(
+    named("stablehlo", "divide remainder rsqrt sqrt gather"), 5
+)
+# Storing an element and loading it again: from the cache, and beyond so many bytes from memory.
+_CACHED, _UNCACHED, _CACHE_BYTES = 16, 24, 2 << 20
+_SMALL = 1024  # elements, which cost nothing to store
+_MAX_INSTRUCTIONS, _MAX_PLACES = 6000, 32
+
+
+@dataclasses.dataclass(eq=False)
+class _Unit:
+    """The outputs of one level and frame, and all that they compute."""
+
+    level: int
+    frame: tuple[int, ...]
+    kind: Hashable  # None, unless nothing in it may read its outputs
+    roots: list[Op] = dataclasses.field(default_factory=list)
+    ops: list[Op] = dataclasses.field(default_factory=list)
+    instructions: int = 0
+
+
+def partition(
+    ops: Sequence[Op], held: Container[Op], alike: Container[Op], is_pure: Callable[[Op], bool]
+) -> list[Group]:
+    """Of a whole block. Groups have only `held` ops. Those in `alike` have copies elsewhere, and
+    are rounded as they are written."""
+    planner = _Planner(ops, held)
+    last_effect = 0
+    for op in reversed(ops):
+        if op in held:
+            planner.visit(op)
+        elif op.results and is_pure(op):
+            planner.leave(op)
+        else:
+            last_effect = planner.leave(op, last_effect)
+    roots = {op for unit in planner.units.values() for op in unit.roots}
+    free = [op for op in ops if op in held and op not in alike]
+    unrounded = {op for op in free if op not in roots and _may_stay_unrounded(op, alike)}
+    by_constant = set(filter(_is_by_constant, free))
+    return [
+        Group(own, outputs, unrounded & own.keys(), by_constant & own.keys())
+        for unit in reversed(planner.units.values())
+        for own, outputs in _connected(unit)
+    ]
+
+
+def is_trivial(op: Op) -> bool:
+    """Whether it computes next to nothing, and so is in every group that reads it."""
+    return op.name in VIEWS or isinstance(op, Constant | Iota) or groups.is_mask(op)
+
+
+def weight(op: Op) -> int:
+    """In plain ops for each element of its result."""
+    if isinstance(op, Reduce | Dot | Window):
+        return math.prod(size for size, role in op.indexing.dims if role is not Role.PARALLEL)
+    width = 3 if op.results[0].dtype.kind == "c" else 1
+    return 0 if is_trivial(op) else _WEIGHTS.get(op.name, 1) * width
+
+
+def chief(ops: Iterable[Op]) -> Op:
+    """The last of those that do the most work."""
+    return max(reversed([*ops]), key=lambda op: weight(op) * op.results[0].size)
+
+
+class _Planner:
+    def __init__(self, ops: Sequence[Op], held: Container[Op]) -> None:
+        self.units: dict[Hashable, _Unit] = {}
+        self._reads: dict[Op | None, dict[_Unit, set[Place]]] = collections.defaultdict(dict)
+        self._left: dict[Op | None, int] = {}  # the highest level of its readers outside kernels
+        self._counters: dict[Hashable, Counter] = {}
+        self._points: dict[Counter, int] = {}  # how often a loop's body runs
+        self._work: dict[Op | None, float] = {}  # its own, and its share of all that it needs
+        shares: dict[Value, float] = {}
+        for op in (op for op in ops if op in held):
+            needed = sum(shares.get(value, 0) for value in dict.fromkeys(op.operands))
+            self._work[op] = weight(op) * op.results[0].size + needed
+            for value in op.results:
+                if (users := value.users) and all(user in held for user in users):
+                    shares[value] = self._work[op] / len(users)
+
+    def leave(self, op: Op, least: int = 0, has_read: bool = True) -> int:
+        """To XLA. Returns its level."""
+        above = (unit.level + 1 for unit in self._reads[op] if has_read)
+        level = max(least, self._left.get(op, 0), *above)
+        for value in (*op.operands, *(op.captures if op.blocks else ())):
+            self._left[value.owner] = max(level, self._left.get(value.owner, 0))
+        return level
+
+    def visit(self, op: Any) -> None:
+        reads, is_root = dict(self._reads[op]), op in self._left
+        if is_root and _is_free_for_xla(op):
+            self.leave(op, has_read=False)
+            is_root = False
+        if is_trivial(op):
+            inside = [self._root(op, {})] if is_root else []
+        elif is_root or (reads and self._is_cut(op, reads)):
+            inside, reads = [self._root(op, reads)], {}
+        else:
+            inside = []
+        for unit in inside:
+            reads[unit] = {*reads.get(unit, ()), self._own_place(unit, op.results[0].shape)}
+        for unit, places in reads.items():
+            unit.ops.append(op)
+            unit.instructions += _instructions(op, places)
+            for place in list(places)[: 2 * _MAX_PLACES]:
+                for value, read in self._operand_places(op, place):
+                    self._reads[value.owner].setdefault(unit, set()).add(read)
+
+    def _root(self, op: Any, reads: dict[_Unit, set[Place]]) -> _Unit:
+        shape = op.results[0].shape
+        frame, kind = groups.frame(shape), _kind(op)
+        levels = [self._left[op] + 1] if op in self._left else []
+        for unit, places in reads.items():
+            is_like = kind is None and unit.kind is None and unit.frame == frame
+            fits = unit.instructions + _instructions(op, places) <= _MAX_INSTRUCTIONS
+            is_own = is_like and fits and places == {self._own_place(unit, shape)}
+            levels.append(unit.level + (not is_own))
+        key = max(levels), frame, kind
+        if key not in self.units:
+            self.units[key] = _Unit(*key)
+        self.units[key].roots.append(op)
+        return self.units[key]
+
+    def _is_cut(self, op: Any, reads: dict[_Unit, set[Place]]) -> bool:
+        result, places = op.results[0], [place for own in reads.values() for place in own]
+        kinds = {atom.kind for place in places for atom in _atoms(place)}
+        if _kind(op) is not None or kinds & {"//", "%"} or len(places) > _MAX_PLACES:
+            return True
+        if groups.is_ordered_by_context(op) and (len(places) > 1 or kinds):
+            return True
+        if any(
+            u.instructions + _instructions(op, own) > _MAX_INSTRUCTIONS for u, own in reads.items()
+        ):
+            return True
+        repeats = sum(map(self._evaluations, places)) / result.size - 1
+        rounds = result.is_inexact and op.name not in {*fusion.EXACT, "stablehlo.convert"}
+        if result.size < _SMALL and rounds and len(reads) > 1:  # which leaves its readers apart
+            return True
+        if not any(counter.depth >= 0 for place in places for counter in indices.counters(place)):
+            return False
+        is_cached = result.size * result.dtype.itemsize <= _CACHE_BYTES
+        return repeats * self._work[op] > result.size * (_CACHED if is_cached else _UNCACHED)
+
+    def _evaluations(self, place: Place) -> int:
+        return self._runs(place) * _copies(place)
+
+    def _runs(self, place: Iterable[Position]) -> int:
+        return max((self._points.get(counter, 1) for counter in indices.counters(place)), default=1)
+
+    def _counter(self, name: Hashable, length: int, outer_runs: int | None) -> Position:
+        """It is unrolled if it has no loops around it to count."""
+        key = name, length, outer_runs
+        if key not in self._counters:
+            self._counters[key] = counter = Counter(0, length - 1, -(outer_runs is None))
+            self._points[counter] = 1 if outer_runs is None else outer_runs * length
+        return self._counters[key].position
+
+    def _own_place(self, unit: _Unit, shape: tuple[int, ...]) -> Place:
+        looped = groups.looped_axes(shape)
+        outer = {axis: math.prod(unit.frame[:k]) for k, axis in enumerate(looped)}
+        names = {axis: ("loop", k) for k, axis in enumerate(looped)}
+        return tuple(self._counter(names.get(a, a), n, outer.get(a)) for a, n in enumerate(shape))
+
+    def _operand_places(self, op: Any, place: Place) -> Iterator[tuple[Value, Place]]:
+        if isinstance(op, Elementwise):
+            yield from ((value, place if value.ndim else ()) for value in op.operands)
+            return
+        indexing, point = op.indexing, lowering.point_of(op, place)
+        looped = groups.inner_dims(op)[0]
+        if is_pushed := groups.is_pushed(op):
+            point, looped = {}, list(groups.looped_axes(op.updates.shape))
+        for dim in (dim for dim in range(len(indexing.dims)) if dim not in point):
+            runs = self._runs(point.values()) if dim in looped else None
+            point[dim] = self._counter(
+                ("inner", dim * (runs is None)), indexing.dims[dim].size, runs
+            )
+        for number, (value, own) in enumerate(zip(op.operands, indexing.operands, strict=True)):
+            found = []
+            for index in own:
+                position = lowering.reshaped(index, lowering.unspaced(index, point))
+                if index.lookup is not None:
+                    at = tuple(lowering.unspaced(part, point) for part in index.lookup.at)
+                    position += indices.datum((op, at), 0, 1, indices.counters(at))
+                found.append(position)
+            is_table = is_pushed and not number
+            yield value, place if is_table else self._normal(found, value.shape)
+
+    def _normal(self, place: Sequence[Position], shape: tuple[int, ...]) -> Place:
+        """A short axis counts as read in full, and the two parts of a roll as one read."""
+        found, looped = [], groups.looped_axes(shape)
+        for axis, (position, length) in enumerate(zip(place, shape, strict=True)):
+            if isinstance(position, Affine) and any(c.depth >= 0 for c in position.counters):
+                position = Affine(position.terms, position.offset % length)
+            elif axis not in looped:
+                position = self._counter(axis, length, None)
+            found.append(position)
+        return tuple(found)
+
+
+def _atoms(place: Place) -> Iterator[Atom]:
+    terms = (term for position in place if isinstance(position, Affine) for term in position.terms)
+    return (atom for atom, _ in terms if isinstance(atom, Atom))
+
+
+def _copies(place: Place) -> int:
+    return math.prod(counter.length for counter in indices.counters(place) if counter.depth < 0)
+
+
+def _instructions(op: Any, places: Iterable[Place]) -> int:
+    each = weight(op)
+    if isinstance(op, Reduce | Dot):
+        each = math.prod(op.indexing.dims[dim].size for dim in groups.inner_dims(op)[1])
+    return sum(map(_copies, places)) * (1 if isinstance(op, Gather) else each)
+
+
+def _kind(op: Op) -> Hashable:
+    if groups.is_pushed(op):
+        return op
+    return schedules.split_kind(op) if schedules.is_split(op) else None
+
+
+def _is_free_for_xla(op: Op) -> bool:
+    if isinstance(op, Transpose):
+        return all(isinstance(user, Dot | Convolution) for user in op.result.users)
+    return isinstance(op, Reshape | Broadcast | Constant | Iota)
+
+
+def _connected(unit: _Unit) -> Iterator[tuple[dict[Op, None], list[Value]]]:
+    """The parts of a unit that share work, or an input as large as its frame."""
+    ops = dict.fromkeys(reversed(unit.ops))
+    links, points = list[tuple[Op, Any]](), math.prod(unit.frame)
+    source: dict[Value, Any] = {}  # what is worth sharing of each value
+    for op in ops:
+        shared = [
+            source.get(value) if value.owner in ops else value if value.size >= points else None
+            for value in op.operands
+        ]
+        shared = [x for x in shared if x is not None]
+        links += ((op, x) for x in shared)
+        source |= dict.fromkeys(op.results, op if shared or not is_trivial(op) else None)
+    order = {op: number for number, op in enumerate(ops)}
+    for roots in components(reversed(unit.roots), links):
+        needed, pending = set(roots), list(roots)
+        while pending:
+            owners = (value.owner for value in pending.pop().operands)
+            pending += (new := {op for op in owners if op and op in ops and op not in needed})
+            needed |= new
+        outputs = [value for root in roots for value in root.results if value.users]
+        yield dict.fromkeys(sorted(needed, key=order.__getitem__)), outputs
+
+
+def _may_stay_unrounded(op: Op, alike: Container[Op]) -> bool:
+    """With one reader, nothing else can tell."""
+    value = op.results[0]
+    if not (isinstance(op, Elementwise) and value.is_inexact and (user := value.only_user)):
+        return False
+    if user in alike or user.operands.count(value) > 1:
+        return False
+    if value.dtype in dtypes.NARROW:
+        is_arithmetic = isinstance(user, Elementwise) and user.name not in fusion.EXACT
+        is_float = user.results[0].is_inexact
+        return is_arithmetic and is_float and op.name != "stablehlo.convert"
+    is_product = op.name in ("stablehlo.multiply", "chlo.square") and fusion.is_wide(value)
+    return is_product and user.name in fusion.SUMS
+
+
+def _is_by_constant(op: Op) -> bool:
+    is_named = op.name in ("stablehlo.divide", "stablehlo.power")
+    return is_named and op.result.is_inexact and op.operands[1].constant is not None

@@ -1,0 +1,121 @@
+"""A kernel as loops, with each node in the outermost one that it can be in."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import functools
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from .addresses import Buffer
+from .indices import Counter
+from .scalars import LOOPS, Node
+
+# The most lanes that a loop steps by. A block of a loop in lanes is a multiple of it.
+MAX_LANES = 64
+
+
+class Sweep(NamedTuple):
+    """Loops, one inside the other, around some stores. If they `may_overlap`, a last vector that
+    is not full steps back, and stores some elements again."""
+
+    counters: Sequence[Counter]
+    stores: Sequence[Node]
+    may_overlap: bool = True
+
+
+@dataclasses.dataclass
+class Loop:
+    """It gives the values of `totals`, which are the folds and scans on its counter."""
+
+    counter: Counter
+    body: list[Node | Loop]
+    totals: Sequence[Node] = ()
+    may_overlap: bool = True
+
+
+Block = list[Node | Loop]
+
+
+@dataclasses.dataclass
+class Nest:
+    """The points of `tasks` can run on any threads."""
+
+    tasks: Sequence[Counter]
+    sweeps: Sequence[Sweep]
+
+    @property
+    def task_count(self) -> int:
+        return math.prod(counter.length for counter in self.tasks)
+
+    def __str__(self) -> str:
+        before, task = self.blocks
+        tasks = " x ".join(str(counter.length) for counter in self.tasks) or "1"
+        return "\n".join([*_lines(before, ""), f"{tasks} tasks", *_lines(task, "  ")])
+
+    @functools.cached_property
+    def blocks(self) -> tuple[Block, Block]:
+        """What comes before the tasks, and one of them."""
+        stores, done = [store for sweep in self.sweeps for store in sweep.stores], set[Node]()
+        before = _place(stores, frozenset(), done) if self.tasks else []
+        task = _place(stores, frozenset(self.tasks), done)
+        for sweep in self.sweeps:
+            block, opened, own = task, frozenset(self.tasks), set(done)
+            for counter in sweep.counters:
+                opened |= {counter}
+                block.append(Loop(counter, body := _place(sweep.stores, opened, own)))
+                block[-1].may_overlap, block = sweep.may_overlap, body  # type: ignore[union-attr]
+        return before, task
+
+
+class Kernel(NamedTuple):
+    """Its buffers are the group's inputs, its outputs, and `scratch`."""
+
+    nests: Sequence[Nest]
+    scratch: Sequence[Buffer]
+
+
+def _place(roots: Iterable[Node], opened: frozenset[Counter], done: set[Node]) -> Block:
+    """All that the roots need and that these loops allow, less what is `done`, to which it adds."""
+    pending = [root for root in roots if root not in done]
+    seen = set(pending)
+    while pending:
+        for arg in pending.pop().args:
+            if arg not in seen and arg not in done:
+                seen.add(arg)
+                pending.append(arg)
+    ready = sorted((node for node in seen if node.counters <= opened), key=_order)
+    block: Block = []
+    sharing = collections.defaultdict(list)
+    for node in (node for node in ready if node.op in LOOPS):
+        sharing[node.stage, node.data[0]].append(node)
+    for node in (node for node in ready if node not in done):
+        if node.op not in LOOPS:
+            block.append(node)
+            done.add(node)
+        elif node not in done:
+            counter, totals = node.data[0], sharing[node.stage, node.data[0]]
+            terms = [arg for total in totals for arg in total.args]
+            block.append(Loop(counter, _place(terms, opened | {counter}, set(done)), totals))
+            done.update(totals)
+    return block
+
+
+def _order(node: Node) -> tuple[bool, int, bool, int]:
+    """Loops of one stage do not need one another. Stores are last, so that they can be joined."""
+    return node.op == "store", node.stage, node.op not in LOOPS, node.serial
+
+
+def _lines(block: Block, indent: str) -> Iterable[str]:
+    kinds = (item.op for item in block if isinstance(item, Node) and item.op != "constant")
+    counts = collections.Counter(op if op in ("load", "store") else "op" for op in kinds)
+    if counts:
+        yield indent + ", ".join(f"{n} {kind}{'s' * (n > 1)}" for kind, n in sorted(counts.items()))
+    for loop in (item for item in block if isinstance(item, Loop)):
+        counter = loop.counter
+        head = f"{'reduce' if loop.totals else 'for'} {counter.low}..{counter.high}"
+        head += f", a block of {counter.blocks[1]}" if counter.blocks else ""
+        yield indent + head + ", in lanes" * counter.in_lanes
+        yield from _lines(loop.body, indent + "  ")

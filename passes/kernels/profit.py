@@ -1,0 +1,148 @@
+"""Which groups gain by a kernel."""
+
+import collections
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from hlopass import Declined, Op, Rewriter, Target, Value
+from hlopass.analysis.connected import components
+from hlopass.cpu import baseline, fusion, kernels
+from hlopass.cpu.kernels import Choice, Group
+from hlopass.cpu.thresholds import Baseline, Kernels, KernelTimes, Machine
+from hlopass.ops import Dot, DynamicUpdateSlice, Elementwise, Loop, Scatter
+
+
+def is_large(op: Op) -> bool:
+    return any(v.is_static and v.size >= Kernels.min_size for v in (*op.operands, *op.results))
+
+
+def is_for_xla(op: Op) -> str | None:
+    if isinstance(op, Dot):
+        batch, rows, columns, terms = op.sizes
+        narrow, wide = sorted((rows, columns))
+        is_thin = terms <= Kernels.max_terms and narrow <= Kernels.max_side
+        is_computed = isinstance(max(op.operands, key=lambda x: x.size).owner, Elementwise)
+        is_by_vector = narrow == 1 and (batch > 1 or wide == 1 or is_computed)
+        if not (is_thin or is_by_vector or terms <= Kernels.max_outer_terms):
+            return "XLA's matrix library does such a product well"
+    if isinstance(op, DynamicUpdateSlice | Scatter):
+        part = op.updates if isinstance(op, Scatter) else op.operands[1]
+        is_in_rows = kernels.frame(part.shape) == kernels.frame(op.result.shape)
+        if not is_in_rows and part.size * Kernels.max_rewritten < op.result.size:
+            return "XLA updates the array in place, where a kernel would write all of it"
+    return None
+
+
+class Weighing:
+    """Of a family of groups, as counts of things whose times are in `thresholds`."""
+
+    def __init__(self, family: Sequence[Group], target: Target) -> None:
+        self.family, self.choices = family, list[Choice]()
+        self.ops = {op: None for group in family for op in group.ops}
+        self.by_xla = baseline.counts(self.ops, target)
+        self.by_kernels = collections.Counter({"launch": len(family)})
+        for group in family:
+            for value, size in baseline.traffic(group.ops, group.inputs, group.outputs):
+                is_output = value.owner in group.ops
+                kind = "fresh_byte" if is_output and size >= Machine.max_kept_bytes else "byte"
+                is_carried = is_output and any(map(_ends_a_step, value.users))
+                self.by_kernels[kind] += size * (1 + is_carried)  # XLA copies it back
+                self.by_xla[kind] += 0 if _would_fuse(value) else size
+
+    def schedule(self, choose: Callable[[Group], Choice]) -> None:
+        self.choices = list(map(choose, self.family))
+        self.by_kernels["work"] = round(sum(choice.on_two_cores for choice in self.choices))
+
+    @property
+    def nanoseconds(self) -> tuple[float, float]:
+        """XLA's, and the kernels'. Until they are scheduled, that is the least they could take."""
+        theirs, ours = (
+            sum(count * getattr(times, name) for name, count in counts.items())
+            for counts, times in ((self.by_xla, Baseline), (self.by_kernels, KernelTimes))
+        )
+        return theirs, ours
+
+    @property
+    def source(self) -> Any:
+        return kernels.chief(self.ops).source
+
+    def __str__(self) -> str:
+        theirs, ours = (nanoseconds / 1000 for nanoseconds in self.nanoseconds)
+        more = "" if self.choices else " or more"
+        return f"an estimated {ours:.0f} µs{more}, where XLA takes {theirs:.0f}"
+
+    def objection(self, min_gain: float) -> str | None:
+        theirs, ours = self.nanoseconds
+        is_slow = theirs < ours * min_gain or theirs - ours < Kernels.min_saving
+        return f"a kernel would take {self}" if is_slow and min_gain else None
+
+
+def _ends_a_step(op: Op) -> bool:
+    return not op.results and isinstance(op.parent, Loop)
+
+
+def _would_fuse(value: Value) -> bool:
+    """Whether it is stored only for the sake of a kernel."""
+    is_cheap = isinstance(value.owner, Elementwise) and value.owner.name not in fusion.EXPENSIVE
+    return is_cheap and all(user.name in fusion.FUSIBLE for user in value.users)
+
+
+def _cuts(family: Sequence[Group]) -> list[Value]:
+    values = (value for group in family for value in (*group.inputs, *group.outputs))
+    return [value for value in values if value.size >= Kernels.min_size and _would_fuse(value)]
+
+
+def chosen(families: Sequence[Sequence[Group]], rw: Rewriter) -> dict[Group, Choice]:
+    """Families that XLA would fuse are weighed together first. The slowest under XLA come first,
+    while there is time to compile them."""
+
+    def matters(op: Op) -> bool:
+        return not kernels.is_trivial(op) and (rw.options.force or is_large(op))
+
+    own = [tuple(f) for f in families if any(matters(op) for group in f for op in group.ops)]
+    chains = components(own, ((family, value) for family in own for value in _cuts(family)))
+    wholes = [(Weighing(sum(chain, ()), rw.target), chain) for chain in chains]
+    chooser = _Chooser(rw)
+    for whole, chain in sorted(wholes, key=lambda pair: -pair[0].nanoseconds[0]):
+        if len(chain) == 1 or rw.options.force or not chooser.takes(whole, is_quiet=True):
+            for family in chain:
+                chooser.takes(whole if len(chain) == 1 else Weighing(family, rw.target))
+    return chooser.taken
+
+
+class _Chooser:
+    def __init__(self, rw: Rewriter) -> None:
+        self.rw, self.taken = rw, dict[Group, Choice]()
+        self._choices: dict[Hashable, Choice] = {}
+        self._compiled: set[Hashable] = set()
+        self._seconds = Kernels.max_seconds + len(rw.ops()) * Kernels.seconds_an_op / 4
+
+    def takes(self, weighing: Weighing, is_quiet: bool = False) -> bool:
+        rw = self.rw
+        try:
+            rw.weigh(weighing.objection, rw.options.min_gain)
+            weighing.schedule(self._choice)
+            rw.weigh(weighing.objection, rw.options.min_gain)
+        except Declined as reason:
+            if not is_quiet:
+                rw.remark("declined", str(reason), weighing.source)
+            return False
+        for group, choice in zip(weighing.family, weighing.choices, strict=True):
+            self.taken[group] = choice
+            self._seconds += len(group.ops) * Kernels.seconds_an_op  # which XLA is spared
+            if group.structure not in self._compiled:
+                self._compiled.add(group.structure)
+                self._seconds -= Kernels.seconds_a_kernel
+                self._seconds -= choice.estimate.instructions * Kernels.seconds_an_instruction
+        count = len(weighing.family)
+        place = f"{count} kernels" if count > 1 else f"a kernel with {weighing.choices[0].schedule}"
+        rw.remark("fired", f"put {len(weighing.ops)} ops in {place}: {weighing}", weighing.source)
+        return True
+
+    def _choice(self, group: Group) -> Choice:
+        if group.structure not in self._choices:
+            if self._seconds < 0 and not self.rw.options.force:
+                self.rw.decline("the kernels before it take long enough to compile")
+            self._choices[group.structure] = choice = kernels.best(group)
+            self._seconds -= choice.nodes_tried * Kernels.seconds_a_node
+        return self._choices[group.structure]
