@@ -136,6 +136,10 @@ class Rewriter(FusingEditor):
         """Whether the user has it run on the host, whatever the target."""
         return self._analyses.placement.is_on_host(self._raw(op))
 
+    def holds_scalar_code(self, op: Op) -> bool:
+        """Whether what is inside the op is a part of a reducer or the like, through calls too."""
+        return self._analyses.placement.holds_scalar_code(self._raw(op))
+
     def is_nested(self, op: Op) -> bool:
         """Whether it is in a loop or a branch, through calls too."""
         return self._analyses.placement.is_nested(self._raw(op))

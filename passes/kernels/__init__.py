@@ -47,6 +47,7 @@ class OutlineKernels(SelectivePass):
         blocks = [
             block
             for holder in rw.ops(*BLOCK_HOLDERS)
+            if not (rw.holds_scalar_code(holder) or legality.is_dissolved(holder))
             for block in holder.blocks
             if self.force or any(map(profit.is_large, block))
         ]

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from hlopass import Declined, Op, Rewriter
+from hlopass.analysis import constants
 from hlopass.cpu import fusion, kernels
-from hlopass.ir.kinds import named
-from hlopass.ops import Dot, Elementwise, Reducing, find
+from hlopass.ir.kinds import CONTROL_FLOW, named
+from hlopass.ops import Dot, Elementwise, Loop, Reducing, find
 
 from ..common import twins
 from . import profit
@@ -29,6 +30,13 @@ def may_round(op: Op) -> bool:
         return fusion.rounds_loosely(op.result) and op.result.dtype.kind != "c"
     is_arithmetic = isinstance(op, Elementwise | Dot) and op.name not in fusion.EXACT
     return is_arithmetic and op.results[0].is_inexact
+
+
+def is_dissolved(holder: Op) -> bool:
+    """Whether XLA puts its ops in its place, and then simplifies them with masks from outside."""
+    if isinstance(holder, Loop):
+        return holder.trip_count == 1
+    return holder.name in CONTROL_FLOW and constants.known(holder.operands[0]) is not None
 
 
 def held(blocks: Sequence[Sequence[Op]], copies: Sequence[twins.Group], rw: Rewriter) -> set[Op]:

@@ -295,12 +295,31 @@ def _may_stay_unrounded(op: Op, alike: Container[Op]) -> bool:
         return False
     if user in alike or user.operands.count(value) > 1:
         return False
+    if _is_product(op) and any(map(_may_cancel, _subtrahends(user, value))):
+        return False
     if value.dtype in dtypes.NARROW:
         is_arithmetic = isinstance(user, Elementwise) and user.name not in fusion.EXACT
         is_float = user.results[0].is_inexact
         return is_arithmetic and is_float and op.name != "stablehlo.convert"
-    is_product = op.name in ("stablehlo.multiply", "chlo.square") and fusion.is_wide(value)
-    return is_product and user.name in fusion.SUMS
+    return _is_product(op) and fusion.is_wide(value) and user.name in fusion.SUMS
+
+
+def _is_product(op: Op | None) -> bool:
+    return op is not None and op.name in ("stablehlo.multiply", "chlo.square")
+
+
+def _subtrahends(user: Op, value: Value) -> list[Value]:
+    """What the value is compared with, if its user takes a difference."""
+    others = [other for other in user.operands if other is not value]
+    if user.name == "stablehlo.subtract":
+        return others
+    negations = (other.owner for other in others if user.name == "stablehlo.add")
+    return [op.operands[0] for op in negations if op and op.name == "stablehlo.negate"]
+
+
+def _may_cancel(other: Value) -> bool:
+    """`a * b - b * a` is 0 only if both products are rounded."""
+    return _is_product(groups.origin(other).owner)
 
 
 def _is_by_constant(op: Op) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 from ...analysis.value_numbering import kind_of
 from ...errors import Declined
 from ...ir.handles import Op, Value
-from ...ir.kinds import named
+from ...ir.kinds import COMMUTATIVE, named
 from ...ops import (
     Broadcast,
     Concatenate,
@@ -44,6 +44,9 @@ _OTHERS = named(
     "concatenate constant dot_general dynamic_slice dynamic_update_slice gather iota pad reduce "
     "reduce_window scatter",
 )
+_NEUTRAL = dict.fromkeys(named("stablehlo", "add subtract"), 0)
+_NEUTRAL |= dict.fromkeys(named("stablehlo", "divide multiply"), 1)
+_MAX_IDLE = 16
 _MAX_ELEMENTS = (1 << 30) - 1  # so that a position in lanes has 32 bits
 _MAX_TABLE, _MAX_JOINED, _MAX_TAPS = 1024, 128, 128
 # What is kept in registers: any axis of a few elements, and the last ones while they are short.
@@ -145,8 +148,14 @@ def is_pushed(op: Op) -> bool:
 
 
 def is_mask(op: Op | None) -> bool:
-    """Whether it turns booleans into numbers."""
-    return op is not None and op.name == "stablehlo.convert" and op.operands[0].dtype == bool
+    """Whether it turns booleans into numbers, or hands those on as they are."""
+    return isinstance(op, Elementwise) and len(op.results) == 1 and _mask(op.result) is not None
+
+
+def _mask(value: Value) -> Value | None:
+    op = origin(value).owner
+    is_found = op is not None and op.name == "stablehlo.convert" and op.operands[0].has_dtype
+    return op.operands[0] if op and is_found and op.operands[0].dtype == bool else None
 
 
 def masking_side(op: Op) -> int | None:
@@ -158,18 +167,29 @@ def masking_side(op: Op) -> int | None:
     if isinstance(op, Dot) and op.result.dtype == dtypes.HALF:
         return None
     for side, value in enumerate(op.operands):
-        if is_mask(mask := _moved_from(value).owner) and mask is not None:
-            source = _moved_from(mask.operands[0]).owner
-            if not isinstance(source, Broadcast):
-                return side
+        mask = _mask(value)
+        if mask is not None and not isinstance(origin(mask).owner, Broadcast):
+            return side
     return None
 
 
-def _moved_from(value: Value) -> Value:
-    while isinstance(op := value.owner, Broadcast | Reshape | Transpose):
-        if op.operands[0].size != value.size:
+def origin(value: Value) -> Value:
+    """What XLA finds it to be, but for the places of its elements: `x` for `1 * x.T`."""
+    for _ in range(_MAX_IDLE):
+        op = value.owner
+        if isinstance(op, Broadcast | Reshape | Transpose | Reduce) and len(op.results) == 1:
+            source = op.operands[0] if op.operands[0].is_static else None
+        elif op is not None and op.name == "stablehlo.convert":
+            source = op.operands[0] if op.operands[0].type == value.type else None
+        elif op is not None and op.name in _NEUTRAL:
+            (a, b), neutral = op.operands, _NEUTRAL[op.name]
+            is_swapped = op.name in COMMUTATIVE and a.constant == neutral
+            source = a if b.constant == neutral else b if is_swapped else None
+        else:
             break
-        value = op.operands[0]
+        if source is None or not value.is_static or source.size != value.size:
+            break
+        value = source
     return value
 
 

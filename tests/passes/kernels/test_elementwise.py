@@ -10,7 +10,7 @@ import ulps
 from jax import lax
 
 import hlopass
-from support import assert_close
+from support import assert_close, normal
 from support.kernels import FORCED, forced
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -170,3 +170,22 @@ def test_what_xla_simplifies_does_not_overflow_in_a_kernel():
     x = np.full(99, 1000, "float32")
     ours = hlopass.jit(program, pipeline=FORCED)(x)
     assert_close(ours, jax.jit(program)(x))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        jax.grad(lambda x: (x**1.5 * (x > 0)).sum()),
+        jax.vmap(jax.grad(lambda x: (jnp.sin(x) - jnp.log(x)) ** 2 * (x > 0))),
+        lambda x: jnp.tan(jnp.log(x)) * (((x > 0).astype(x.dtype) + 0) / 1),
+        lambda x: lax.fori_loop(0, 1, lambda _, c, m=x > 0: c + jnp.log(c) * m, x) + jnp.tan(x),
+        lambda x: jnp.sin(jnp.sqrt(x * jnp.tan(x) - jnp.tan(x) * x)),
+        lambda x: jnp.sin(jnp.sqrt((x[:, None] ** 2).mean(1) - x[:, None].mean(1) ** 2)),
+        lambda x: 1.0 * (jnp.cross(*[jnp.tan(x).reshape(-1, 3)] * 2) == 0),
+    ],
+)
+def test_what_is_finite_or_zero_by_xlas_simplifying_stays_so(function):
+    x = normal(9000)
+    ours = hlopass.jit(function, pipeline=FORCED)(x)
+    assert np.isfinite(ours).all()
+    assert_close(ours, jax.jit(function)(x), 1e-3)

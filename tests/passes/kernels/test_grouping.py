@@ -1,5 +1,7 @@
 """What goes in a kernel, what is stored between two, and what stays with XLA."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import kernel_samples
@@ -136,3 +138,15 @@ def test_the_samples_are_taken_and_declined():
     drawn = (kernel_samples.outline_kernels(Draw(index)) for index in range(20))
     taken = [count(hlopass.jit(s.function), *s.specs) > 0 for s in drawn if s.dtype != "float64"]
     assert {*taken} == {False, True}
+
+
+def test_a_function_that_a_reducer_calls_gets_no_kernel():
+    @jax.jit
+    def combine(a, b):
+        return functools.reduce(lambda y, _: y * 1 + 0 * a, range(40), jnp.maximum(a, b))
+
+    def function(x):
+        return lax.reduce(x, 0.0, combine, (0,)) + lax.reduce(x, 0.0, combine, (1,))
+
+    x = whole(9, 9)
+    assert_close(hlopass.jit(function, pipeline=FORCED)(x), jax.jit(function)(x))
