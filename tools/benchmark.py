@@ -113,9 +113,6 @@ def time_workload(
         require_close(others["Numba"](), expected, 1e-3)
     if flags.rivals and name in per_row.SUITE:
         others["streaming"] = streaming(sum(x.nbytes for x in jax.tree.leaves((args, expected))))
-    if workload.by_hand:
-        others["by hand"] = functools.partial(jax.jit(workload.by_hand), *args)
-        require_close(others["by hand"](), expected, 1e-3)
     runs = [functools.partial(program, *args) for program in (plain, ours)]
     rounds = interleaved([*runs, *others.values()], flags.seconds)
 
@@ -127,6 +124,10 @@ def time_workload(
         allowed = max(MAX_KERNEL_SECONDS, MAX_KERNEL_COMPILE_RATIO * plain_seconds)
     is_met = not is_slower and (flags.tune or our_seconds <= allowed)
     ratios = {who: speedup(rounds, index) for index, who in enumerate(others, 2)}
+    if workload.by_hand:  # apart, since whichever follows jax.jit finds the caches cold
+        by_hand = functools.partial(jax.jit(workload.by_hand), *args)
+        require_close(by_hand(), expected, 1e-3)
+        ratios["by hand"] = ratio * speedup(interleaved([runs[1], by_hand], flags.seconds))
     if flags.scale == 1 and not flags.warm_allocator:
         is_met &= ratio >= (workload.goal or 0) and before >= after * (workload.memory_goal or 0)
         is_met &= ratio >= ratios.get("by hand", 0)

@@ -57,7 +57,7 @@ _FUNCTIONS = _times(
     tan__cbrt__atan2__remainder__lgamma__digamma=(13, 16),
 )
 _BEFORE_0_12_2 = _times(asin__acos__atan=(13, 9), sine__cosine=(4.5, 9))
-_IN_YNNPACK = _times(sine__cosine=(0.6, 2))
+_IN_YNNPACK = _times(sine__cosine=(0.25, 1), exponential=(0.15, 0.6))
 
 
 def counts(ops: Collection[Op], target: Target) -> collections.Counter[str]:

@@ -258,11 +258,16 @@ class Kernels:
     # The estimates are rough. Of 1,167 programs, 18 lost at a gain of 1, 8 at this and 2 at 2,
     # where the mean gain was an eighth less. The saving is in nanoseconds.
     min_gain, min_saving = 1.4, 8_000
+    # Of the whole program's time, where a loop of unknown length has so many steps. Saving 2% of a
+    # training step took its buffers past `Machine.max_kept_bytes`, and it ran at 0.6x.
+    min_share, usual_steps = 0.1, 16
     # Of products with more terms and wider sides, XLA's library reuses what it loads, and a kernel
     # would not. An outer product has nothing to reuse.
     max_terms, max_side, max_outer_terms = 32, 16, 4
     # XLA updates an array in place. A kernel writes all of it, so that may be only so much larger.
     max_rewritten = 2
+    # `separate-window` ran 3 to 6 times as fast on larger windows; on 3 x 3, a kernel did better.
+    max_taps_an_edge = 2
     # What kernels may add to a first call, and the parts of that: trying schedules, and compiling.
     max_seconds, seconds_a_node, seconds_an_instruction, seconds_a_kernel = 0.6, 6e-5, 1.5e-4, 0.02
     seconds_an_op = 1e-3  # which XLA takes
@@ -280,7 +285,7 @@ class Baseline:
     # Reductions: in YNNPACK, with a row that is summed or a short one that is kept; and in loops.
     library_term, library_row, library_short_row = 0.076, 4.7, 3.4
     term, unrolled_term, index_term, tap = 0.22, 0.3, 0.91, 0.26
-    product, matrix = 0.13, 30
+    product, matrix, flop = 0.13, 30, 0.01  # the last is of the large ones, which stay with XLA
     # An element that is joined or padded along the last axis, or read out of order.
     seam, short_seam, strided, transposed = 0.18, 0.22, 0.051, 0.03
     # An index of a gather, one of a scatter, and an element of its updates.

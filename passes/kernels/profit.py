@@ -1,15 +1,27 @@
 """Which groups gain by a kernel."""
 
 import collections
+import functools
+import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from hlopass import Declined, Op, Rewriter, Target, Value
+from hlopass.analysis import costs
 from hlopass.analysis.connected import components
 from hlopass.cpu import baseline, fusion, kernels
 from hlopass.cpu.kernels import Choice, Group
 from hlopass.cpu.thresholds import Baseline, Kernels, KernelTimes, Machine
-from hlopass.ops import Dot, DynamicUpdateSlice, Elementwise, Loop, Scatter
+from hlopass.ops import (
+    Convolution,
+    Dot,
+    DynamicUpdateSlice,
+    Elementwise,
+    Loop,
+    Reduce,
+    Scatter,
+    Window,
+)
 
 
 def is_large(op: Op) -> bool:
@@ -25,6 +37,13 @@ def is_for_xla(op: Op) -> str | None:
         is_by_vector = narrow == 1 and (batch > 1 or wide == 1 or is_computed)
         if not (is_thin or is_by_vector or terms <= Kernels.max_outer_terms):
             return "XLA's matrix library does such a product well"
+    if isinstance(op, Window):
+        sizes = [span.size for span in op.spans if span.size > 1]
+        if math.prod(sizes) > Kernels.max_taps_an_edge * sum(sizes):
+            return "its window takes fewer steps one axis at a time"
+    is_search = isinstance(op, Reduce) and len(op.results) > 1 and op.length > fusion.MAX_FUSED_AXIS
+    if is_search and not isinstance(op.operands[0].owner, Elementwise | Reduce | Dot):
+        return "a kernel would search a stored array in order, with nothing to fuse"
     if isinstance(op, DynamicUpdateSlice | Scatter):
         part = op.updates if isinstance(op, Scatter) else op.operands[1]
         is_in_rows = kernels.frame(part.shape) == kernels.frame(op.result.shape)
@@ -102,17 +121,46 @@ def chosen(families: Sequence[Sequence[Group]], rw: Rewriter) -> dict[Group, Cho
     own = [tuple(f) for f in families if any(matters(op) for group in f for op in group.ops)]
     chains = components(own, ((family, value) for family in own for value in _cuts(family)))
     wholes = [(Weighing(sum(chain, ()), rw.target), chain) for chain in chains]
-    chooser = _Chooser(rw)
+    weighings, chooser = [whole for whole, _ in wholes], _Chooser(rw)
+    rw.weigh(_too_little, weighings, weighings, rw)
     for whole, chain in sorted(wholes, key=lambda pair: -pair[0].nanoseconds[0]):
         if len(chain) == 1 or rw.options.force or not chooser.takes(whole, is_quiet=True):
             for family in chain:
                 chooser.takes(whole if len(chain) == 1 else Weighing(family, rw.target))
-    return chooser.taken
+    rw.weigh(_too_little, chooser.taken, weighings, rw)
+    found = dict[Group, Choice]()
+    for weighing in chooser.taken:
+        found |= zip(weighing.family, weighing.choices, strict=True)
+        count = len(weighing.family)
+        place = f"{count} kernels" if count > 1 else f"a kernel with {weighing.choices[0].schedule}"
+        rw.remark("fired", f"put {len(weighing.ops)} ops in {place}: {weighing}", weighing.source)
+    return found
+
+
+def _too_little(taken: Sequence[Weighing], every: Sequence[Weighing], rw: Rewriter) -> str | None:
+    """XLA reuses buffers less around a kernel, so a small gain is not worth having."""
+    runs = functools.cache(_runs)
+    held = {op for weighing in every for op in weighing.ops}
+    products = (op for op in rw.ops(Dot, Convolution) if op not in held and is_large(op))
+    total = sum(costs.work(op) * runs(op.parent) for op in products) * Baseline.flop
+    total += sum(w.nanoseconds[0] * runs(next(iter(w.ops)).parent) for w in every)
+    pairs = ((w.nanoseconds, runs(next(iter(w.ops)).parent)) for w in taken)
+    saved = sum(max(0, theirs - ours) * count for (theirs, ours), count in pairs)
+    share = Kernels.min_share * rw.options.min_gain / Kernels.min_gain
+    if taken and saved < min(share, Kernels.min_share) * total:
+        return f"kernels would save at most {saved / total:.0%} of the program's time"
+    return None
+
+
+def _runs(holder: Op | None) -> int:
+    """Of its body, in each call of its function."""
+    own = (holder.trip_count or Kernels.usual_steps) if isinstance(holder, Loop) else 1
+    return 1 if holder is None else own * _runs(holder.parent)
 
 
 class _Chooser:
     def __init__(self, rw: Rewriter) -> None:
-        self.rw, self.taken = rw, dict[Group, Choice]()
+        self.rw, self.taken = rw, list[Weighing]()
         self._choices: dict[Hashable, Choice] = {}
         self._compiled: set[Hashable] = set()
         self._seconds = Kernels.max_seconds + len(rw.ops()) * Kernels.seconds_an_op / 4
@@ -128,15 +176,12 @@ class _Chooser:
                 rw.remark("declined", str(reason), weighing.source)
             return False
         for group, choice in zip(weighing.family, weighing.choices, strict=True):
-            self.taken[group] = choice
             self._seconds += len(group.ops) * Kernels.seconds_an_op  # which XLA is spared
             if group.structure not in self._compiled:
                 self._compiled.add(group.structure)
                 self._seconds -= Kernels.seconds_a_kernel
                 self._seconds -= choice.estimate.instructions * Kernels.seconds_an_instruction
-        count = len(weighing.family)
-        place = f"{count} kernels" if count > 1 else f"a kernel with {weighing.choices[0].schedule}"
-        rw.remark("fired", f"put {len(weighing.ops)} ops in {place}: {weighing}", weighing.source)
+        self.taken.append(weighing)
         return True
 
     def _choice(self, group: Group) -> Choice:

@@ -16,7 +16,7 @@ from .scalars import BOOL, Graph, Node, limits
 @dataclasses.dataclass(frozen=True, eq=False)
 class Buffer:
     """One of the kernel's, by its `number`, or else a constant `table`. If it is planar,
-    its unrolled axes come first in memory."""
+    its last axis comes first in memory, with any tiny ones before it."""
 
     shape: tuple[int, ...]
     dtype: np.dtype
@@ -26,8 +26,10 @@ class Buffer:
 
     @functools.cached_property
     def order(self) -> list[int]:
-        looped = groups.looped_axes(self.shape) if self.is_planar else ()
-        return sorted(range(len(self.shape)), key=lambda axis: axis in looped)
+        axes, first = list(range(len(self.shape))), len(self.shape) - self.is_planar
+        while self.is_planar and first > 1 and self.shape[first - 1] <= groups.TINY_AXIS:
+            first -= 1
+        return axes[first:] + axes[:first]
 
 
 class Access(NamedTuple):

@@ -20,7 +20,7 @@ _LANES = 8
 _USUAL = 0.13
 _SLOW = {"div": 1.0, "sqrt": 1.5, "min": 0.4, "max": 0.4, "round": 0.4, "ctlz": 1.5, "ctpop": 1.0}
 _FREE = {"constant", "counter", "state", "pick", "bitcast"}
-_TRANSFERS = {Way.CONTIGUOUS: 0.2, Way.INTERLEAVED: 0.7, Way.TILED: 0.6, Way.ONE_BY_ONE: 2.5}
+_TRANSFERS = {Way.CONTIGUOUS: 0.2, Way.INTERLEAVED: 0.5, Way.TILED: 0.6, Way.ONE_BY_ONE: 2.5}
 _LIBRARY, _DIVISION, _STEP, _LOOP = 15.0, 2.5, 0.3, 3.0
 # A step that lands on another line of the cache, or on another page.
 _FAR_BYTES, _FAR = 256, 1.0
@@ -139,6 +139,12 @@ def _computation(node: Node) -> float:
     lanes = _LANES if node.in_lanes else 1
     if node.op == "library":
         return _LIBRARY * lanes if node.args[0].number else 2 * _USUAL
+    if (
+        node.op == "convert"
+        and 64 in (bits(node.dtype), bits(node.args[0].dtype))
+        and node.in_lanes
+    ):
+        return 3 * _USUAL  # each half has to cross the vector
     if node.op in ("div", "rem") and not node.is_float:
         return _DIVISION * lanes if node.args[1].number is None else 8 * _USUAL
     return _SLOW.get(node.op, _USUAL) if node.is_float or node.op[0] == "c" else _USUAL

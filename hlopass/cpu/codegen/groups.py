@@ -50,7 +50,7 @@ _MAX_IDLE = 16
 _MAX_ELEMENTS = (1 << 30) - 1  # so that a position in lanes has 32 bits
 _MAX_TABLE, _MAX_JOINED, _MAX_TAPS = 1024, 128, 128
 # What is kept in registers: any axis of a few elements, and the last ones while they are short.
-_TINY_AXIS, _SHORT_AXIS, _SHORT_ROW = 4, 32, 128
+TINY_AXIS, _SHORT_AXIS, _SHORT_ROW = 4, 32, 128
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -100,9 +100,9 @@ def looped_axes(shape: tuple[int, ...]) -> tuple[int, ...]:
         first_short -= 1
     if math.prod(shape) <= _SHORT_AXIS:
         return ()
-    found = [axis for axis in range(first_short) if shape[axis] > _TINY_AXIS]
+    found = [axis for axis in range(first_short) if shape[axis] > TINY_AXIS]
     for axis in (axis for axis, n in enumerate(shape) if n > 1 and axis not in found):
-        if math.prod(n for a, n in enumerate(shape) if a not in found) > _SHORT_ROW * _TINY_AXIS:
+        if math.prod(n for a, n in enumerate(shape) if a not in found) > _SHORT_ROW * TINY_AXIS:
             found.append(axis)
     return tuple(sorted(found))
 

@@ -17,6 +17,8 @@ def apply(b: Builder, op: str, dtype: str, *xs: Register) -> Register:
     if kind == "f":
         if op in _COMPARISONS:
             return b.binary(f"fcmp {_COMPARISONS[op]}", *xs)
+        if op == "min" and all(y.name.startswith("%") for y in xs):
+            return _minimum(b, *xs)
         if op == "neg":
             return b.new(x.element, x.lanes, f"fneg {x}")
         is_plain = op in ("add", "sub", "mul", "div")
@@ -30,6 +32,16 @@ def apply(b: Builder, op: str, dtype: str, *xs: Register) -> Register:
         return b.intrinsic(op, x, *[constant(0, "i1")] * (op == "ctlz"))
     names = {"div": sign + "div", "rem": sign + "rem", "shr": "ashr" if kind == "i" else "lshr"}
     return b.binary(names.get(op, op), *xs)
+
+
+def _minimum(b: Builder, x: Register, y: Register) -> Register:
+    """Half as long as LLVM's on x86. Taken both ways round, a plain minimum differs only for NaN
+    and zeros, and then the union of the bits is NaN or -0."""
+    whole = "i32" if x.element == "float" else "i64"
+    ways = (b.select(b.binary("fcmp olt", p, q), p, q) for p, q in ((x, y), (y, x)))
+    return b.cast(
+        "bitcast", b.binary("or", *(b.cast("bitcast", z, whole) for z in ways)), x.element
+    )
 
 
 def compute(b: Builder, node: Node, xs: list[Register]) -> Register:

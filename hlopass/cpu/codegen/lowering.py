@@ -343,6 +343,10 @@ class Lowering:
     def _fold(self, op: Op, counter: Counter, term: Term) -> Scalar:
         def fold(start: Node, *factors: Node) -> Node:
             how = counter, elementwise.primitive(self._combiner(op), start.dtype)
+            if how[1] == "max" and start.is_float:  # a minimum is quicker
+                return -self.graph.node(
+                    "fold", start.dtype, (-start, -factors[0]), (counter, "min")
+                )
             return self.graph.node("fold", start.dtype, (start, *factors), how)
 
         return dtypes.each(fold, self._identity(op), *term)

@@ -259,6 +259,8 @@ def _on_floats(op: str, x: Node, y: Node | None = None, z: Node | None = None) -
     doing that once, at the end of a sum, gives the same."""
     if y is None:
         return x.args[0] if op == "neg" and x.op == "neg" else None
+    if op == "max" and y.number is None:  # see `instructions._minimum`
+        return -(-x).apply("min", -y)
     if op == "ne" and None not in (x.number, y.number):
         return x.graph.constant(x.number != y.number, BOOL)
     if op == "mul" and y.number == 1:
