@@ -15,6 +15,8 @@ class Machine:
     max_kept_bytes = 32 << 20
     # Unrolling 8 elements of an all-pairs distance gave 1.4-6x, and 16 as little as 0.36x.
     max_short_axis = 8
+    # Dropping a unit axis from fewer elements, in a sum of columns, ran at 0.7-0.8x.
+    min_columns_size = 1 << 19
 
 
 class Folding:
@@ -105,7 +107,7 @@ class Chains:
 
     # Joined, the two ran 1.5 to 30 times slower from here up.
     min_size = 1 << 19
-    max_cheap_row = 160  # rows of 100 to 140 products ran at 0.9x
+    max_cheap_row = 192  # rows of 100 to 173 products ran at 0.9x
 
 
 class Staging:
@@ -258,6 +260,8 @@ class Kernels:
     # The estimates are rough. Of 1,167 programs, 18 lost at a gain of 1, 8 at this and 2 at 2,
     # where the mean gain was an eighth less. The saving is in nanoseconds.
     min_gain, min_saving = 1.4, 8_000
+    # XLA fuses such ops into the copies that it makes for a convolution. Kernels ran at 0.5-0.8x.
+    beside_convolution = 2.5  # times the gain
     # Of the whole program's time, where a loop of unknown length has so many steps. Saving 2% of a
     # training step took its buffers past `Machine.max_kept_bytes`, and it ran at 0.6x.
     min_share, usual_steps = 0.1, 16

@@ -15,6 +15,7 @@ from hlopass.ops import Loop
 from ..common import twins
 from ..common.pinning import Neighbourhood
 from . import legality, profit
+from .copies import Copies
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,9 +56,8 @@ class OutlineKernels(SelectivePass):
             rw.decline(f"it has no array of {Kernels.min_size} elements")
         if rw.target.stays_here:
             kernels.require_host()
-        copies = twins.groups(rw)
-        held = legality.held(blocks, copies, rw)
-        alike = {op for group in copies for op in group.ops}
+        copies = Copies(rw)
+        held, alike = copies.without_strays(legality.held(blocks, rw)), copies.names
         found = [group for b in blocks for group in kernels.partition(b, held, alike, rw.is_pure)]
         chosen = profit.chosen(_families(found, copies), rw)
         if not chosen:
@@ -65,7 +65,7 @@ class OutlineKernels(SelectivePass):
         made = _outline(chosen, rw)
         near = Neighbourhood(made, rw)
         # A kernel changes what XLA fuses around it, which must not be just one of some copies.
-        for group in twins.groups(rw, outside={*map(rw.callee, made)}) if copies else ():
+        for group in twins.groups(rw, outside={*map(rw.callee, made)}) if alike else ():
             results = (value for op in group.ops for value in op.results)
             if any(value in near.values for value in (*group.inputs, *results)):
                 group.isolate(rw)
@@ -89,11 +89,16 @@ def _may_alternate(loop: Loop, made: Sequence[Op], rw: Rewriter) -> bool:
     return is_copied and is_light and (loop.trip_count or 0) > 3 and rw.is_pure(loop)
 
 
-def _families(found: Sequence[Group], copies: Sequence[twins.Group]) -> list[list[Group]]:
-    """Groups that round the same value. No value is computed both by XLA and by a kernel."""
-    names = {op: own[0] for group in copies for own in group.classes for op in own}
-    rounding = ((group, op) for group in found for op in group.ops if legality.may_round(op))
-    return components(found, ((group, names.get(op, op)) for group, op in rounding))
+def _families(found: Sequence[Group], copies: Copies) -> list[list[Group]]:
+    """Groups that round the same value, or hold parts of copies. No value is computed both by XLA
+    and by a kernel."""
+    held = ((group, op) for group in found for op in group.ops)
+    links = [
+        (g, copies.names.get(op, op))
+        for g, op in held
+        if op in copies.names or legality.may_round(op)
+    ]
+    return components(found, [*links, *copies.links()])
 
 
 def _outline(chosen: dict[Group, Choice], rw: Rewriter) -> list[Op]:

@@ -8,7 +8,6 @@ from hlopass.cpu import fusion, kernels
 from hlopass.ir.kinds import CONTROL_FLOW, named
 from hlopass.ops import Dot, Elementwise, Loop, Reducing, find
 
-from ..common import twins
 from . import profit
 
 # Before JAX 0.12, as `log(exp(x))` is to `x`.
@@ -39,8 +38,7 @@ def is_dissolved(holder: Op) -> bool:
     return holder.name in CONTROL_FLOW and constants.known(holder.operands[0]) is not None
 
 
-def held(blocks: Sequence[Sequence[Op]], copies: Sequence[twins.Group], rw: Rewriter) -> set[Op]:
-    """Copies of a value go in kernels all together, or none does."""
+def held(blocks: Sequence[Sequence[Op]], rw: Rewriter) -> set[Op]:
     found = set()
     for op in (op for block in blocks for op in block[:-1]):
         try:
@@ -51,9 +49,6 @@ def held(blocks: Sequence[Sequence[Op]], copies: Sequence[twins.Group], rw: Rewr
         except Declined as reason:
             if isinstance(op, Elementwise | Reducing | Dot) and profit.is_large(op):
                 rw.remark("declined", str(reason), op.source)
-    for own in (own for group in copies for own in group.classes if may_round(own[0])):
-        if not found.issuperset(own) or kernels.is_ordered_by_context(own[0]):
-            found -= {*own}
     return found
 
 

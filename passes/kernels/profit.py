@@ -41,6 +41,9 @@ def is_for_xla(op: Op) -> str | None:
         sizes = [span.size for span in op.spans if span.size > 1]
         if math.prod(sizes) > Kernels.max_taps_an_edge * sum(sizes):
             return "its window takes fewer steps one axis at a time"
+        shape = op.result.shape
+        if op.scan and kernels.frame(shape) != kernels.frame(_without(shape, op.scan[0])):
+            return "a kernel would start a running total afresh for each element"
     is_search = isinstance(op, Reduce) and len(op.results) > 1 and op.length > fusion.MAX_FUSED_AXIS
     if is_search and not isinstance(op.operands[0].owner, Elementwise | Reduce | Dot):
         return "a kernel would search a stored array in order, with nothing to fuse"
@@ -50,6 +53,10 @@ def is_for_xla(op: Op) -> str | None:
         if not is_in_rows and part.size * Kernels.max_rewritten < op.result.size:
             return "XLA updates the array in place, where a kernel would write all of it"
     return None
+
+
+def _without(shape: tuple[int, ...], axis: int) -> tuple[int, ...]:
+    return (*shape[:axis], 1, *shape[axis + 1 :])
 
 
 class Weighing:
@@ -92,8 +99,15 @@ class Weighing:
 
     def objection(self, min_gain: float) -> str | None:
         theirs, ours = self.nanoseconds
+        around = (x for op in self.ops for x in (*_owners(op), *op.results[0].users))
+        if any(isinstance(op, Convolution) for op in around):
+            min_gain *= Kernels.beside_convolution
         is_slow = theirs < ours * min_gain or theirs - ours < Kernels.min_saving
         return f"a kernel would take {self}" if is_slow and min_gain else None
+
+
+def _owners(op: Op) -> list[Op | None]:
+    return [value.owner for value in op.operands]
 
 
 def _ends_a_step(op: Op) -> bool:

@@ -170,8 +170,10 @@ def _objection(site: blocks.Site, graph: ProducerGraph) -> str | None:
     is_awkward = 1 < site.stride < Machine.max_short_axis or graph.roots[0].dtype.itemsize > 4
     if graph.roots[0].size < (size := Staging.min_awkward_size if is_awkward else Staging.min_size):
         return f"staging pays only from {size} elements"
+    if site.stride == 2:
+        return "on pairs that lie side by side, it ran at 0.6-0.8x"
     is_cheap_row = site.stride == 1 and graph.roots[0].dtype not in FLOATS
-    is_short = 1 < site.stride < Machine.max_short_axis  # 116 rows of 2 ran at 0.7x
+    is_short = 1 < site.stride < Machine.max_short_axis
     least = Staging.min_integer_row if is_cheap_row or is_short else Folding.min_axis
     if site.length < least:
         return f"staging pays only on an axis of {least} or more"

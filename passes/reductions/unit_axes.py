@@ -2,6 +2,7 @@
 
 from hlopass import Op, Rewriter, Value, rule
 from hlopass.cpu import threads, ynnpack
+from hlopass.cpu.thresholds import Machine
 from hlopass.ops import Reduce, long_axes
 from hlopass.transform.slicing import Slicer, View
 
@@ -33,4 +34,7 @@ def _objection_to_dropping(reduction: Reduction) -> str | None:
         return "an axis of size 1 slows only large reductions of floats"
     if reduction.combiner.dtype in HALF:
         return "on 16-bit floats it can be slower"
+    is_of_columns = long_axes(reduction.operand.shape)[-1] not in reduction.axes
+    if is_of_columns and reduction.operand.size < Machine.min_columns_size:
+        return f"on columns it pays only from {Machine.min_columns_size} elements"
     return None

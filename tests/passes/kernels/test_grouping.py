@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import kernel_samples
 import numpy as np
 import pytest
+import repeats
 from jax import lax
 from samples import Draw
 
@@ -27,6 +28,13 @@ def reasons(function, *args, **options):
     [
         (lambda x: 2 * x + 1, (1 << 20,), "where XLA takes"),
         (lambda x: x @ x, (512, 512), "matrix library"),
+        (lambda x: x.cumsum(0), (64, 999), "afresh for each element"),
+        (
+            lambda x: lax.reduce_window(x, 0.0, lax.add, (7, 7), (1, 1), "SAME"),
+            (99, 99),
+            "one axis",
+        ),
+        (lambda x: (jnp.tan(x[:9]), x @ x), (2048, 2048), "of the program's time"),
         (lambda x: x.at[5].set(1), (1000, 1000), "in place"),
         (lambda x: jnp.arctan2(x, 1), (100,), "no array of"),
         (lambda x: x.astype("float8_e5m2") * 2, (1 << 20,), "cannot hold"),
@@ -150,3 +158,11 @@ def test_a_function_that_a_reducer_calls_gets_no_kernel():
 
     x = whole(9, 9)
     assert_close(hlopass.jit(function, pipeline=FORCED)(x), jax.jit(function)(x))
+
+
+@pytest.mark.parametrize("context", repeats.CONTEXTS)
+def test_copies_of_a_sum_that_stays_with_xla_are_still_found_by_the_rules(context):
+    program = repeats.Repeat(
+        "masked sums", "biased", "sort", "above", context, (96, 130), "kernels"
+    )
+    assert program.outcome() != "failed"
