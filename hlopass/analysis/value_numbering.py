@@ -12,7 +12,7 @@ from collections.abc import Hashable, Iterable
 
 from ..ir import kinds, raw
 from ..ir.handles import Op, Value
-from ..ops import Barrier, DynamicSlice, DynamicUpdateSlice, Function, Loop, Marker
+from ..ops import Barrier, Composite, DynamicSlice, DynamicUpdateSlice, Function, Loop, Marker
 from . import equivalence
 
 _RESHAPING = "stablehlo.reshape", kinds.BROADCAST
@@ -90,9 +90,7 @@ class _Numbering:
         flags = is_guess, all(number.is_constant for number in read)
         for index, value in enumerate(op.results):
             number = _Number(self._index((likely, index)), self._index((sure, index)), *flags)
-            is_lost = op.name == "func.call" or (
-                value in self._handed_on and value.constant is None
-            )
+            is_lost = _is_opaque(op) or (value in self._handed_on and value.constant is None)
             self._numbers[value] = self._guess(value, (sure, index)) if is_lost else number
         return _Number(likely, sure, *flags)
 
@@ -114,6 +112,10 @@ class _Numbering:
 
     def _index(self, key: Hashable) -> int:
         return self._known.setdefault(key, len(self._known))
+
+
+def _is_opaque(op: Op) -> bool:
+    return op.name == "func.call" or (isinstance(op, Composite) and op.is_kernel)
 
 
 def _ends_a_branch_or_callee(op: Op) -> bool:

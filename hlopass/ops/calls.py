@@ -7,6 +7,7 @@ from ..ir.handles import Op
 from .indexing import Nest
 from .structured import Indices, Structured
 
+KERNEL = "hlopass.kernel"
 _ELEMENTWISE_TARGETS = ("cpu_digamma_ffi", "cpu_lgamma_ffi")
 
 
@@ -33,6 +34,11 @@ class Composite(Op, names=["stablehlo.composite"]):
     def stands_for(self) -> str:
         """The name of the op."""
         return self.attr("name")
+
+    @property
+    def is_kernel(self) -> bool:
+        """Whether `outline-kernels` made it."""
+        return self.stands_for == KERNEL
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 import hlopass
 from support import seven_to_nine, spec
+from support.rules import RULES
 
 
 def program(x, y):
@@ -59,7 +60,7 @@ def test_a_large_program_gets_a_short_report_with_the_biggest_effect_first(tmp_p
     path = tmp_path / "<b>.py"
     path.write_text(f"def model(x, total=0):  # <script>\n{lines}    return total")
     model = runpy.run_path(str(path), {"jnp": jnp})["model"]
-    report = hlopass.explain(model, spec(4000))
+    report = hlopass.explain(model, spec(4000), pipeline=RULES)
     short, full = str(report).splitlines(), report.to_text(full=True).splitlines()
     assert "x[:3000]" in short[0] and len(short) < 60 < len(full)
     assert "51 more source lines" in short[-1]

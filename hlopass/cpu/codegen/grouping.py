@@ -85,7 +85,12 @@ def partition(
 
 def is_trivial(op: Op) -> bool:
     """Whether it computes next to nothing, and so is in every group that reads it."""
-    return op.name in VIEWS or isinstance(op, Constant | Iota) or groups.is_mask(op)
+    is_plain = op.name in VIEWS or isinstance(op, Constant | Iota)
+    return is_plain or groups.is_mask(op) or _is_a_number(op)
+
+
+def _is_a_number(op: Op) -> bool:
+    return op.name == "stablehlo.convert" and op.result.constant is not None
 
 
 def weight(op: Op) -> int:
@@ -261,7 +266,7 @@ def _kind(op: Op) -> Hashable:
 def _is_free_for_xla(op: Op) -> bool:
     if isinstance(op, Transpose):
         return all(isinstance(user, Dot | Convolution) for user in op.result.users)
-    return isinstance(op, Reshape | Broadcast | Constant | Iota)
+    return isinstance(op, Reshape | Broadcast | Constant | Iota) or _is_a_number(op)
 
 
 def _connected(unit: _Unit) -> Iterator[tuple[dict[Op, None], list[Value]]]:

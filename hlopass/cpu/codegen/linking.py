@@ -17,13 +17,14 @@ from ...errors import Declined
 from ...ir import locations, raw, values
 from ...ir.handles import Handles
 from ...ops import Composite, Function
+from ...ops.calls import KERNEL
 from ...pipeline.remarks import Remark
 from . import cache, costs, machines, schedules
 from .groups import Group
 from .nests import Kernel
 from .schedules import Schedule
 
-NAME, VERSION = "hlopass.kernel", 1
+NAME, VERSION = KERNEL, 1
 PASS, TARGET_PREFIX = "outline-kernels", "hlopass_kernel_"
 PARTS = "group", "schedule", "llvm", "assembly"
 

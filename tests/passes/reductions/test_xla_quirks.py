@@ -14,6 +14,7 @@ from hlopass.passes.reductions import fold
 from hlopass.passes.reductions.combiners import Combiner
 from hlopass.transform import hints
 from support import normal, spec
+from support.rules import RULES
 
 IS_OLD = Target().jax_version < (0, 11)
 
@@ -63,7 +64,7 @@ def test_the_library_saturates_8_bit_integers():
 @pytest.mark.skipif(not IS_OLD, reason="seen only on JAX 0.10")
 def test_an_expensive_op_with_two_readers_is_stored_unless_a_free_one_lies_between(monkeypatch):
     def temporary():
-        jitted = hlopass.jit(lambda p: reductions.lennard_jones(p))
+        jitted = hlopass.jit(lambda p: reductions.lennard_jones(p), pipeline=RULES)
         return jitted.lower(spec(512, 3)).compile().memory_analysis().temp_size_in_bytes
 
     with_free_op = temporary()
