@@ -23,7 +23,7 @@ def test_generated_programs_as_kernels():
 
 
 def test_generated_programs_with_repeated_expressions():
-    outcomes = fuzz.fuzz_repeats(count=20, seed=0)
+    outcomes = fuzz.fuzz_drawn(fuzz.Repeat, count=20, seed=0)
     assert not outcomes["failed"] and outcomes["passed"] > 10
 
 
@@ -31,3 +31,9 @@ def test_generated_programs_with_repeated_expressions():
 def test_stablehlos_own_programs():
     counts = corpus.survey(CORPUS)
     assert counts.keys() == {"unchanged", "passed"}
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_loops_and_branches_give_the_same_numbers(seed):
+    outcomes = fuzz.fuzz_drawn(fuzz.LoopProgram, count=12, seed=seed)
+    assert outcomes["whole loop"] and not outcomes["failed"]

@@ -10,7 +10,8 @@ from typing import Any
 
 MODULES = """
 hlopass hlopass.ops hlopass.ir.kinds
-hlopass.analysis.connected hlopass.analysis.constants hlopass.analysis.costs
+hlopass.analysis.batching hlopass.analysis.connected
+hlopass.analysis.constants hlopass.analysis.costs
 hlopass.analysis.memory hlopass.analysis.producers hlopass.analysis.value_numbering
 hlopass.transform.arrays hlopass.transform.hints hlopass.transform.picking
 hlopass.transform.sealing hlopass.transform.slicing hlopass.transform.tiling

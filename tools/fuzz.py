@@ -3,6 +3,7 @@
 python tools/fuzz.py --programs 500 --seed 7
 python tools/fuzz.py --programs 5000 --kernels
 python tools/fuzz.py --repeats 2000
+python tools/fuzz.py --loops 1000
 """
 
 import argparse
@@ -13,6 +14,7 @@ import sys
 import hypothesis
 import jax
 from hypothesis import Phase
+from loop_programs import LoopProgram
 from programs import Program, aimed, programs
 from repeats import Repeat
 
@@ -52,11 +54,11 @@ def fuzz(
     return fired
 
 
-def fuzz_repeats(count: int, seed: int) -> collections.Counter[str]:
+def fuzz_drawn(kind: type[Repeat | LoopProgram], count: int, seed: int) -> collections.Counter[str]:
     """Prints each program that fails. Returns how many had each outcome."""
     rng, outcomes = random.Random(seed), collections.Counter[str]()
     for index in range(count):
-        program = Repeat.drawn(rng)
+        program = kind.drawn(rng)
         outcomes[outcome := program.outcome()] += 1
         if outcome == "failed":
             print(program, flush=True)
@@ -71,13 +73,15 @@ def main() -> None:
     parser.add_argument(
         "--repeats", type=int, help="run this many with repeated expressions instead"
     )
+    parser.add_argument("--loops", type=int, help="or this many with loops and branches")
     parser.add_argument("--kernels", action="store_true", help="force those, and not the rules")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--shrink", action="store_true", help="a failing program; takes minutes")
     flags = parser.parse_args()
     jax.config.update("jax_platforms", "cpu")
-    if flags.repeats:
-        print(dict(outcomes := fuzz_repeats(flags.repeats, flags.seed)))
+    if count := flags.repeats or flags.loops:
+        outcomes = fuzz_drawn(Repeat if flags.repeats else LoopProgram, count, flags.seed)
+        print(dict(outcomes))
         sys.exit(outcomes["failed"] > 0)
     for index, level in enumerate(["rounding"] if flags.kernels else LEVELS):
         fired = fuzz(level, flags.programs, flags.seed + index, flags.shrink, flags.kernels)

@@ -1,6 +1,6 @@
 """Random programs of the kinds that `outline-kernels` looks at, winners or not."""
 
-from samples import FLOATS, Draw, Sample
+from samples import FLOATS, NUMBERS, ORDERS, Draw, Sample
 
 _ON_ROWS = (
     "x / jnp.linalg.norm(x, axis=-1, keepdims=True)", "jax.nn.softmax(x * y)",
@@ -52,6 +52,25 @@ _ON_LOOKUPS = (
     "x[{i}[: len(y) // 8 * 8].reshape(-1, 8)].sum(1)", "x[{i}, 0] * y[:, -1]",
 )  # fmt: skip
 
+_STEPS = (
+    "0.9 * s + u", "jnp.tanh(y @ s / 9 + u)", "jnp.tanh(s @ y / 9) * jax.nn.sigmoid(u)",
+    "s + 0.01 * (jnp.roll(s, 1) - s) * jnp.cos(u)", "jax.nn.logsumexp(s + y, 1) + u - s.max()",
+    "(s[:, None] + y).max(0) / 2 + u", "(s + u) / jnp.linalg.norm(s + u)", "jnp.maximum(s + u, 0)",
+    "lax.cond(u[0] > 0, lambda: s * 0.5, lambda: s + u)", "s.at[u.argmax()].add(u[0])",
+    "0.1 * jnp.cumsum(s) / len(s) + u", "jnp.sort(s + u) / 2",
+)  # fmt: skip
+_SOLVES = (
+    "jnp.linalg.solve({a}, y)", "jnp.linalg.inv({a})", "jnp.linalg.slogdet(x)[1]",
+    "jnp.linalg.cholesky({a})", "jnp.linalg.qr(x)", "jax.scipy.linalg.solve_triangular({a}, y)",
+)  # fmt: skip
+_SORTS_AND_DRAWS = (
+    "jnp.sort(x)", "jnp.sort(x, 0)", "jnp.argsort(x)", "jnp.median(x, -1)", "jnp.lexsort((x, y))",
+    "jnp.searchsorted(x.ravel(), y)", "jnp.interp(y, jnp.arange(99.0), x.ravel()[:99])",
+    "jnp.histogram(x, 50)[0]", "x + jax.random.normal({key}, x.shape)",
+    "x * jax.random.bernoulli({key}, 0.9, x.shape)", "jax.random.permutation({key}, x)",
+    "jax.random.categorical({key}, x * 1.0)", "jax.random.poisson({key}, abs(x) % 9)",
+)  # fmt: skip
+
 
 def _rows(draw: Draw) -> Sample:
     width = draw.one(draw.between(2, 32), draw.between(2, 32), draw.between(32, 4096))
@@ -90,8 +109,35 @@ def _lookups(draw: Draw) -> Sample:
     return Sample(source, [(rows, width), (count, width), (count, "int32")])
 
 
+def _loop(draw: Draw) -> Sample:
+    """`s` is the state, and `u` a row of inputs."""
+    width, steps = draw.between(1, 128), draw.between(8, 2000)
+    batch = draw.one(0, draw.between(2, max(2, (1 << 22) // steps // width // 8)))
+    step = draw.choice(_STEPS)
+    loop = f"lax.scan(lambda s, u: (({step}).astype(s.dtype), s{draw.one('', '[0]')}), x[0], x)[1]"
+    source = f"jax.vmap(lambda x: {loop})(x)" if batch else loop
+    return Sample(source, [(*(batch,) * bool(batch), steps, width), (width, width)])
+
+
+def _tiny_solves(draw: Draw) -> Sample:
+    side = draw.randint(2, 8)
+    source = draw.choice(_SOLVES).format(a=f"(x @ x.mT + jnp.eye({side}, dtype=x.dtype))")
+    return Sample(
+        source, [(draw.between(4, 1 << 15), side, side)] * 2, draw.one("float32", "float64")
+    )
+
+
+def _sorted_or_random(draw: Draw) -> Sample:
+    shape, dtype = draw.shape(draw.randint(1, 2), 1 << 7, 1 << 20), draw.choice(NUMBERS)
+    source = draw.choice(_SORTS_AND_DRAWS).format(key="jax.random.key(z[0])")
+    return Sample(source, [shape, shape, (1, "int32")], dtype, draw.choice(ORDERS))
+
+
 def outline_kernels(draw: Draw) -> Sample:
-    sample = draw.one(_rows, _rows, _rows, _matrices, _stencil, _pairs, _lookups)(draw)
+    if draw.random() < 0.2:
+        return draw.one(_tiny_solves, _sorted_or_random)(draw)
+    kinds = _rows, _rows, _rows, _matrices, _stencil, _pairs, _lookups, _loop, _loop
+    sample = draw.choice(kinds)(draw)
     source, names = sample.source, ", ".join("xyz"[: len(sample.shapes)])
     if draw.random() < 0.25 and not any(
         word in source for word in ("argmin", "<", "> y", "(x / (")

@@ -425,3 +425,45 @@ def reorder_products(draw: Draw) -> Sample:
 def widen_integer_product(draw: Draw) -> Sample:
     product, shapes, _, _ = _product(draw)
     return Sample(product, shapes, draw.one("int8", "int8", "uint8", "int16"))
+
+
+def look_up_one_hot(draw: Draw) -> Sample:
+    classes, width = draw.between(8, 8192), draw.between(1, 512)
+    count = draw.between(16, min(_MAX_SIZE * 4 / classes, _MAX_WORK * 4 / classes / width))
+    matrix, dtype = f"jax.nn.one_hot(z % {classes}, {classes}, dtype=x.dtype)", draw.choice(NUMBERS)
+    source, rows = draw.one((f"{matrix} @ x", classes), (f"{matrix}.T @ x", count))
+    return Sample(source, [(rows, width), (1,), (count, "int32")], dtype)
+
+
+def apply_band(draw: Draw) -> Sample:
+    shape = (draw.between(32, 1024), draw.between(32, 1024), *draw.one((), (3,)))
+    if draw.random() < 0.3:
+        eye = f"jnp.eye({shape[0]}, k={{}}, dtype=x.dtype)".format
+        return Sample(
+            f"({eye(1)} - 2 * {eye(0)} + {eye(-1)}) @ x", [shape[:2]], draw.choice(FLOATS)
+        )
+    new = (*(round(n * draw.uniform(0.3, 2)) for n in shape[:2]), *shape[2:])
+    method = draw.one("linear", "linear", "cubic", "lanczos3")
+    return Sample(f"jax.image.resize(x, {new}, '{method}')", [shape], draw.choice(FLOATS))
+
+
+def select_after_product(draw: Draw) -> Sample:
+    side, product = draw.between(4, 256), "jnp.where(v[0] > 0, y, z) @ v"
+    batch = draw.between(2, _MAX_SIZE * 4 / side**2)
+    product = draw.one(product, "lax.cond(v[0] > 0, lambda: y @ v, lambda: v @ z)")
+    shapes = [(batch, side), (side, side), (side, side)]
+    return Sample(f"jax.vmap(lambda v: {product})(x)", shapes, draw.choice(FLOATS))
+
+
+def multiply_as_real(draw: Draw) -> Sample:
+    product, shapes, _, _ = _product(draw)
+    source = f"(lambda x, y: {product})({draw.one('x', 'x * (1 + 2j)')}, y * (2 + 1j))"
+    return Sample(source, shapes)
+
+
+def select_before_update(draw: Draw) -> Sample:
+    batch, length, width = draw.between(2, 64), draw.between(8, 4096), draw.between(1, 16)
+    step = f"lambda t, a: lax.cond(t % 3 > k % 3, lambda: a.at[t + k % 5].{draw.one('set', 'add')}"
+    loop = f"lax.fori_loop(0, 50, {step}(a[0] + 1), lambda: a), a)"
+    shapes = [(batch, length, width), (batch, "int32")]
+    return Sample(f"jax.vmap(lambda a, k: {loop})(x, y)", shapes, draw.choice(NUMBERS))

@@ -1,16 +1,18 @@
 """Working out, with NumPy, values that depend on no argument: indices and masks above all."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from ..errors import Declined
 from ..ir.handles import Op, Value
-from ..ops import Compare, Concatenate, Constant, Iota, Reshape, Reverse, Slice, is_move
+from ..ops import Compare, Concatenate, Constant, Iota, Reduce, Reshape, Reverse, Slice, is_move
 
 _MAX_ELEMENTS = 1 << 22
-_MAX_DEPTH = 32
+_MAX_DEPTH, _MAX_OPS = 32, 200
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in ("add", "subtract", "multiply", "maximum", "minimum")},
@@ -26,6 +28,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "GT": np.greater, "GE": np.greater_equal,
 }  # fmt: skip
 _ON_FLOATS: dict[str, Callable[..., Any]] = {"divide": np.divide, "power": np.power}
+_WAVES = {"sine": np.sin, "cosine": np.cos, "floor": np.floor, "ceil": np.ceil}
+_ARITHMETIC = {name: getattr(np, name) for name in ("add", "subtract", "multiply", "divide")}
 _KNOWN = {*_FUNCTIONS, "compare", "convert", "constant", "iota"}
 _KNOWN |= {"concatenate", "reshape", "reverse", "slice"}
 
@@ -64,6 +68,50 @@ def known(value: Value) -> np.ndarray | None:
         return _evaluated(op, operands)
 
     return evaluate(value, _MAX_DEPTH)
+
+
+def approximated(value: Value, is_precise: bool = False) -> np.ndarray | None:
+    """As `known`, with floats too, which may differ from XLA's in their last bits. If it
+    `is_precise`, they are not rounded to their own types on the way."""
+
+    @functools.cache
+    def evaluate(value: Value) -> np.ndarray:
+        op = value.owner
+        assert op is not None
+        operands = list(map(evaluate, op.operands))
+        if isinstance(op, Reduce):
+            terms = np.broadcast_to(operands[0], op.operands[0].shape)
+            found: Any = terms.sum(op.axes, float)
+        elif (name := op.name.removeprefix("stablehlo.")) in _WAVES:
+            found = _WAVES[name](operands[0].astype(float))
+        elif is_precise and name in _ARITHMETIC and value.dtype.kind == "f":
+            found = _ARITHMETIC[name](*(x.astype(float) for x in operands))
+        else:
+            found = _evaluated(op, operands)
+        if found is None:
+            raise Declined("it is not known")
+        return np.asarray(found, float if is_precise and value.dtype.kind == "f" else value.dtype)
+
+    with contextlib.suppress(Declined), np.errstate(all="ignore"):
+        return evaluate(value) if is_closed(value) else None
+    return None
+
+
+def is_closed(value: Value) -> bool:
+    """Whether it is a short formula in constants and iotas, of ops that `approximated` knows."""
+    pending, seen = [value], set[Op]()
+    while pending:
+        if (op := pending.pop().owner) in seen:
+            continue
+        if op is None or len(seen) > _MAX_OPS or op.results[0].dtype.kind not in "biuf":
+            return False
+        is_known = op.name.removeprefix("stablehlo.") in {*_KNOWN, *_WAVES, *_ARITHMETIC}
+        is_sum = isinstance(op, Reduce) and op.is_sum and op.result.dtype.kind == "f"
+        if not (is_known or is_move(op) or is_sum) or op.result.size > _MAX_ELEMENTS:
+            return False
+        seen.add(op)
+        pending += op.operands
+    return True
 
 
 def known_in_full(value: Value) -> np.ndarray | None:

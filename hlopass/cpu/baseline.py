@@ -13,16 +13,19 @@ from ..ops import (
     Broadcast,
     Concatenate,
     Constant,
+    CustomCall,
     Dot,
     DynamicUpdateSlice,
     Elementwise,
     Gather,
     Iota,
+    Loop,
     Pad,
     Reduce,
     Reverse,
     Scatter,
     Slice,
+    Sort,
     Transpose,
     Window,
     long_axes,
@@ -36,6 +39,7 @@ Counts = Iterator[tuple[str, float]]
 Times = dict[str, tuple[float, float]]
 
 _VECTOR = 8
+_APART = Dot | Window | Scatter | Loop | Sort | CustomCall  # from the ops around them
 
 
 def _times(**by_names: tuple[float, float]) -> Times:
@@ -77,10 +81,17 @@ def counts(ops: Collection[Op], target: Target) -> collections.Counter[str]:
         if not is_known or (not isinstance(op, Reduce) and not unfused.isdisjoint(feeders)):
             unfused.add(op)
         stored = [v for v in op.operands if v.owner in ops and _is_stored(v, op, unfused)]
-        own = [*_own(op, op in crooked, times), *_storing(stored)]
+        own = [*_own(op, op in crooked, times), *_storing(stored), *_steps(op, target)]
         for name, count in own:
             found[name] += count  # type: ignore[assignment]
     return found
+
+
+def _steps(op: Op, target: Target) -> Counts:
+    if isinstance(op, Loop):
+        step = counts(op.body[:-1], target) + collections.Counter(step=1)
+        step["stored_byte"] += 3 * sum(_bytes(c.after) for c in op.carries if not c.is_invariant)
+        yield from ((name, count * (op.trip_count or 1)) for name, count in step.items())
 
 
 def traffic(
@@ -131,12 +142,12 @@ def _is_stored(value: Value, reader: Op, unfused: set[Op | None]) -> bool:
     assert op is not None
     if isinstance(op, Constant | Iota | Broadcast) and not isinstance(reader, Dot | Scatter):
         return False
-    if isinstance(op, Reduce | Dot | Window | Scatter | DynamicUpdateSlice):
+    if isinstance(op, Reduce | DynamicUpdateSlice | _APART):
         return reader is value.users[0]
     if isinstance(reader, Reduce):
         is_long = reader.length > fusion.MAX_FUSED_AXIS and len(reader.results) == 1
         return (op in unfused or len(value.users) > 1) if ynnpack.takes(reader) else is_long
-    if isinstance(reader, Dot | Window | Scatter):
+    if isinstance(reader, _APART):
         return True
     return op.name in fusion.EXPENSIVE and reader is value.users[0] and len(value.users) > 1
 
@@ -174,11 +185,17 @@ def _own(op: Op, is_crooked: bool, times: Times) -> Counts:
         yield "product", size * op.terms
     elif isinstance(op, Window):
         yield "tap", size * math.prod(span.size for span in op.spans)
+    elif isinstance(op, Sort):
+        yield "comparison", size * math.log2(op.length)
+    elif isinstance(op, CustomCall):
+        yield "lapack", math.prod(op.operands[0].shape[:-2])
+        yield "product", size * op.operands[0].shape[-1]
     elif isinstance(op, Gather):
         yield "lookup", op.indices.size
     elif isinstance(op, Scatter):
         yield "update", op.indices.size
-        yield "updated", op.updates.size
+        is_by_rows = op.table.ndim - 1 not in op.indexed_axes or not op.window_axes
+        yield "updated" if is_by_rows else "update", op.updates.size * (1 if is_by_rows else 3)
     elif isinstance(op, Concatenate | Pad):
         yield "short_seam" if is_short else "seam", size * _bends_rows(op)
     elif _bends_rows(op):

@@ -2,7 +2,7 @@
 
 from ..ir.handles import Op, Value
 from ..ir.kinds import BROADCAST, ELEMENTWISE, TRANSCENDENTAL, named
-from ..ops import Convolution, Dot, Reduce, Rounded, Stored
+from ..ops import Convolution, CustomCall, Dot, Elementwise, Reduce, Reducing, Rounded, Stored
 
 # XLA reduces an axis up to this long in one loop with its producer. For a longer one it stores
 # the producer and reduces windows of it.
@@ -57,3 +57,15 @@ def may_select(op: Op) -> bool:
     if isinstance(op, Reduce):
         return all(inner.name != "stablehlo.add" for inner in op.blocks[0])
     return not isinstance(op, Dot | Convolution | Stored)
+
+
+def may_round(op: Op) -> bool:
+    """Whether other code for it could give other bits."""
+    if isinstance(op, Reducing):
+        return op.rounds and any(value.is_inexact for value in op.results)
+    if op.name == "stablehlo.abs":
+        return op.operands[0].dtype.kind == "c"
+    if op.name == "stablehlo.convert":
+        return rounds_loosely(op.result) and op.result.dtype.kind != "c"
+    is_arithmetic = isinstance(op, Elementwise | Dot | CustomCall) and op.name not in EXACT
+    return is_arithmetic and any(value.is_inexact for value in op.results[:1])

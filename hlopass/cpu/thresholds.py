@@ -231,6 +231,33 @@ class Lookups:
     min_repeats, min_terms, min_flops = 2, 32, 1 << 20
 
 
+class Sparse:
+    """Lookups for a matrix that is mostly zeros: `look-up-one-hot` and `apply-band`."""
+
+    # A lookup costs as much as so many terms of a product, and one that is added up somewhere else
+    # more. Testing the other operand for NaNs takes as long as so many rows of the product.
+    min_terms_a_tap, min_classes_scattered, min_rows = 48, 256, 64
+    min_flops, max_taps = 1 << 22, 16
+
+
+class Unbatching:
+    """One matrix for the whole batch: `select-after-product`."""
+
+    min_batch, min_flops = 8, 1 << 17
+
+
+class Complexes:
+    """Products of complex matrices as real ones: `multiply-as-real`."""
+
+    min_side, min_flops = 16, 1 << 21
+
+
+class Updates:
+    """A mask on an update and not on the whole array: `select-before-update`."""
+
+    min_size, min_ratio = 1 << 8, 16
+
+
 class Ordering:
     """Another order of products: `reorder-products`."""
 
@@ -257,6 +284,8 @@ class Kernels:
 
     # On smaller arrays, a call's overhead hides any gain.
     min_size = 1 << 11
+    # The same for what XLA takes far longer over: short loops, LAPACK's routines and sorts.
+    min_slow_size = 1 << 7
     # The estimates are rough. Of 1,167 programs, 18 lost at a gain of 1, 8 at this and 2 at 2,
     # where the mean gain was an eighth less. The saving is in nanoseconds.
     min_gain, min_saving = 1.4, 8_000
@@ -277,6 +306,26 @@ class Kernels:
     seconds_an_op = 1e-3  # which XLA takes
 
 
+class WholeLoops:
+    """A loop as one kernel: `outline-kernels`."""
+
+    # XLA's nanoseconds for an op, for a plain op on an element, and for a call of LAPACK.
+    op, element, lapack = 15, 0.05, 300
+    # The steps of a loop of unknown length, and the least time that is worth a kernel.
+    usual_steps, min_nanoseconds = 64, 20_000
+    # A kernel copies the carries in, where XLA may update them in place.
+    copied_byte = 0.2
+    # On larger arrays the steps' overhead is nothing, and rules have more to choose from.
+    max_size = 1 << 17
+    # In multiply-adds. XLA's library is faster on larger products.
+    max_product, max_product_by_vector = 1 << 16, 1 << 18
+    # In steps of a window that a rule would rather take apart.
+    max_taps = 1 << 12
+    max_ops = 8000
+    # What it adds to a first call, for each op and each instruction.
+    seconds_an_op, seconds_an_instruction = 3e-4, 1.5e-4
+
+
 class Baseline:
     """Nanoseconds on two cores for each thing that `baseline` counts, for `outline-kernels`.
     `tools/calibrate.py` fits them, so that XLA takes longer in three programs of four."""
@@ -294,6 +343,8 @@ class Baseline:
     seam, short_seam, strided, transposed = 0.18, 0.22, 0.051, 0.03
     # An index of a gather, one of a scatter, and an element of its updates.
     lookup, update, updated = 2.4, 1.4, 0.2
+    # These are not fitted: a step of a loop, a matrix in LAPACK, and a comparison in a sort.
+    step, lapack, comparison = 1000, 100, 3
 
 
 class KernelTimes:

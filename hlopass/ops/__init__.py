@@ -23,7 +23,7 @@ from .moves import (
 from .products import Convolution, Dot, DotAxes
 from .reductions import Reduce, Reducing, SelectAndScatter, Span, Window
 from .scatters import Gather, Indexed, Scatter
-from .sorts import Fft, Sort, TopK
+from .sorts import Fft, Sort, SortKey, TopK
 from .structured import Barrier, Compare, Constant, Elementwise, Iota, Structured
 
 __all__ = [
@@ -65,6 +65,7 @@ __all__ = [
     "SelectAndScatter",
     "Slice",
     "Sort",
+    "SortKey",
     "Span",
     "Stored",
     "Structured",

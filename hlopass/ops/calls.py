@@ -1,5 +1,6 @@
 """Functions, and ops that stand for work which is defined elsewhere."""
 
+import re
 from typing import Any
 
 from ..errors import Declined
@@ -9,6 +10,7 @@ from .structured import Indices, Structured
 
 KERNEL = "hlopass.kernel"
 _ELEMENTWISE_TARGETS = ("cpu_digamma_ffi", "cpu_lgamma_ffi")
+_LAPACK = re.compile(r"lapack_[sdcz](\w+)_ffi")
 
 
 class Function(Op, names=["func.func"]):
@@ -57,6 +59,18 @@ class CustomCall(Structured, names=["stablehlo.custom_call"]):
     @property
     def target(self) -> str:
         return self.attr("call_target_name")
+
+    @property
+    def lapack_routine(self) -> str | None:
+        """Such as `getrf`, if it calls LAPACK on each of a batch of matrices."""
+        found = _LAPACK.fullmatch(self.target)
+        return found[1] if found else None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What its handler is told."""
+        found = self.attr("mhlo.backend_config") or self.attr("backend_config")
+        return found if isinstance(found, dict) else {}
 
     def _index(self, nest: Nest) -> Indices:
         if self.target not in _ELEMENTWISE_TARGETS:

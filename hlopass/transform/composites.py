@@ -35,8 +35,9 @@ def outline(editor: Editor, parts: Sequence[Part], name: str, version: int) -> l
             made.append(copy := original.clone(ir.InsertionPoint(original)).operation)
             outlining.redirect(copy, own)
             own |= zip(original.results, copy.results, strict=True)
-            for mark in (mark for mark, ops in part.marks.items() if op in ops):
-                copy.attributes[mark] = ir.BoolAttr.get(True)
+            for inner, twin in zip(op.walk(), raw.walk(copy), strict=True):
+                for mark in (mark for mark, ops in part.marks.items() if inner in ops):
+                    twin.attributes[mark] = ir.BoolAttr.get(True)
         copies.append(list(map(editor._handles.op, made)))
         outputs |= {value: own[value._unwrap()] for value in part.outputs}
     for old, new in outputs.items():

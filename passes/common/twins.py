@@ -7,7 +7,7 @@ so that rules and XLA treat them alike.
 
 import dataclasses
 import functools
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from hlopass import Op, Rewriter, Value
 from hlopass.analysis import value_numbering
@@ -59,12 +59,12 @@ class Group:
         return sides
 
 
-def groups(rw: Rewriter, is_merged: bool = True, outside: Container[Op | None] = ()) -> list[Group]:
-    """Those in which anything rounds. `is_merged` is whether no block has duplicates. The
-    ops of the functions in `outside` do not count."""
+def groups(rw: Rewriter, is_merged: bool = True, ops: Sequence[Op] | None = None) -> list[Group]:
+    """Those in which anything rounds, among `ops` or else in the whole module. `is_merged` is
+    whether no block has duplicates."""
     if is_merged and not rw.ops(*CONTROL_FLOW, "func.call", Barrier, Marker):
         return []
-    ops = [op for op in rw.ops() if op.parent not in outside]
+    ops = rw.ops() if ops is None else ops
     classes = [own for own in value_numbering.twins(ops) if _is_plain(own[0])]
     class_of = {op: index for index, own in enumerate(classes) for op in own}
     links, loose = list[tuple[int, int]](), set[int]()

@@ -3,7 +3,7 @@
 import dataclasses
 
 from ..common.consistency import ConsistentPass
-from . import integers, lookups, ordering, selections
+from . import batches, complexes, integers, lookups, ordering, selections, sparse
 
 
 @dataclasses.dataclass(frozen=True)
@@ -13,8 +13,12 @@ class SimplifyContractions(ConsistentPass):
     rules = (
         selections.sum_only_masked,
         selections.select_before_product,
+        sparse.look_up_one_hot,
+        batches.select_after_product,
         lookups.multiply_before_gather,
         ordering.reorder_products,
+        sparse.apply_band,
+        complexes.multiply_as_real,
         integers.widen_integer_product,
     )
     default_position = 20

@@ -13,13 +13,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.experimental.xla_metadata import set_xla_metadata
 
 from hlopass import Rewriter, Value
 from hlopass.cpu import fusion
 from hlopass.ops import Convolution
 
-from .geometry import AS_WRITTEN, Geometry
+from ..common import guards
+from .geometry import Geometry
 
 
 def emit(
@@ -58,7 +58,7 @@ def _guarded(
     **static: Any,
 ) -> jax.Array:
     def as_written(x: jax.Array, kernel: jax.Array) -> jax.Array:
-        with set_xla_metadata(**{AS_WRITTEN: "true"}):
+        with guards.as_written():
             return convolved(x, kernel, found, own)
 
     def quickly(x: jax.Array, kernel: jax.Array) -> jax.Array:

@@ -16,8 +16,7 @@ from hlopass.cpu.thresholds import Shifting
 from hlopass.ops import Convolution
 from hlopass.transform.arrays import wide
 
-# The frontend attribute of a convolution that is kept for kernels that are not finite.
-AS_WRITTEN = "hlopass_as_written"
+from ..common import guards
 
 _FLOATS = frozenset(map(jnp.dtype, ("bfloat16", "float16", "float32", "float64")))
 
@@ -112,8 +111,7 @@ class Geometry:
 def read(op: Convolution) -> Geometry:
     if not all(value.size for value in (*op.operands, op.result)):
         raise Declined("it is empty")
-    if AS_WRITTEN in op.frontend_attributes:
-        raise Declined("it runs only if an operand is not finite")
+    guards.require_usual(op)
     (_, *lengths, _), (*_, fan_in, _), (batch, *results, features) = op.shapes
     axes = tuple(
         Axis(length, span.size, count, span.stride, span.dilation, span.spacing, span.low)

@@ -4,9 +4,9 @@ import collections
 import dataclasses
 from collections.abc import Sequence
 
-from hlopass import Op, Pass, Rewriter, SelectivePass, Target
+from hlopass import Declined, Op, Pass, Rewriter, SelectivePass, Target
 from hlopass.analysis.connected import components
-from hlopass.cpu import kernels
+from hlopass.cpu import fusion, kernels
 from hlopass.cpu.kernels import Choice, Group
 from hlopass.cpu.thresholds import Kernels
 from hlopass.ir.kinds import BLOCK_HOLDERS
@@ -16,11 +16,12 @@ from ..common import twins
 from ..common.pinning import Neighbourhood
 from . import legality, profit
 from .copies import Copies
+from .loops import Loops
 
 
 @dataclasses.dataclass(frozen=True)
 class OutlineKernels(SelectivePass):
-    """Compile a group of ops to one vectorized, threaded CPU kernel
+    """Compile a group of ops, or a whole loop, to one vectorized, threaded CPU kernel
 
     `default` has it under `jit` and `install`. A saved module has kernels only if it is named.
     """
@@ -45,9 +46,30 @@ class OutlineKernels(SelectivePass):
         return [dataclasses.replace(self, min_gain=gain) for gain in gains]
 
     def run(self, rw: Rewriter) -> None:
+        loops = Loops(rw)
+        loops.outline()
+        try:
+            loops.made += self._outline_groups(loops.ops(), loops.seconds, rw)
+        except Declined:
+            if not loops.made:
+                raise
+        made = loops.made
+        near = Neighbourhood(made, rw)
+        # A kernel changes what XLA fuses around it, which must not be just one of some copies.
+        for group in twins.groups(rw, ops=loops.ops()):
+            results = (value for op in group.ops for value in op.results)
+            if any(value in near.values for value in (*group.inputs, *results)):
+                group.isolate(rw)
+        Neighbourhood(made, rw).pin()
+        for loop in dict.fromkeys(op.parent for op in made if op.is_alive):
+            if isinstance(loop, Loop) and _may_alternate(loop, made, rw):
+                kernels.alternate(rw, loop)
+
+    def _outline_groups(self, ops: Sequence[Op], seconds: float, rw: Rewriter) -> list[Op]:
         blocks = [
             block
-            for holder in rw.ops(*BLOCK_HOLDERS)
+            for holder in ops
+            if holder.name in BLOCK_HOLDERS
             if not (rw.holds_scalar_code(holder) or legality.is_dissolved(holder))
             for block in holder.blocks
             if self.force or any(map(profit.is_large, block))
@@ -56,31 +78,19 @@ class OutlineKernels(SelectivePass):
             rw.decline(f"it has no array of {Kernels.min_size} elements")
         if rw.target.stays_here:
             kernels.require_host()
-        copies = Copies(rw)
+        copies = Copies(ops, rw)
         held, alike = copies.without_strays(legality.held(blocks, rw)), copies.names
         found = [group for b in blocks for group in kernels.partition(b, held, alike, rw.is_pure)]
-        chosen = profit.chosen(_families(found, copies), rw)
+        chosen = profit.chosen(_families(found, copies), seconds, rw)
         if not chosen:
             rw.decline("no group of its ops would gain by a kernel")
-        made = _outline(chosen, rw)
-        near = Neighbourhood(made, rw)
-        # A kernel changes what XLA fuses around it, which must not be just one of some copies.
-        for group in twins.groups(rw, outside={*map(rw.callee, made)}) if alike else ():
-            results = (value for op in group.ops for value in op.results)
-            if any(value in near.values for value in (*group.inputs, *results)):
-                group.isolate(rw)
-        Neighbourhood(made, rw).pin()
-        for loop in dict.fromkeys(op.parent for op in made):
-            if isinstance(loop, Loop) and _may_alternate(loop, made, rw):
-                kernels.alternate(rw, loop)
+        return _outline(chosen, rw)
 
 
 def _may_alternate(loop: Loop, made: Sequence[Op], rw: Rewriter) -> bool:
     """XLA could round the two copies of any op of its own apart."""
     others = [op for op in loop.body if op not in made]
-    is_light = not any(
-        op.blocks or op.name == "func.call" or legality.may_round(op) for op in others
-    )
+    is_light = not any(op.blocks or op.name == "func.call" or fusion.may_round(op) for op in others)
     is_copied = any(
         carry.after.owner in made and carry.after.size >= Kernels.min_size
         for carry in loop.carries
@@ -96,7 +106,7 @@ def _families(found: Sequence[Group], copies: Copies) -> list[list[Group]]:
     links = [
         (g, copies.names.get(op, op))
         for g, op in held
-        if op in copies.names or legality.may_round(op)
+        if op in copies.names or fusion.may_round(op)
     ]
     return components(found, [*links, *copies.links()])
 

@@ -4,20 +4,20 @@ A later pass cannot see into a kernel. So if a copy that rounds stays with XLA, 
 it is computed from stay too, and that pass still finds it and keeps it equal.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from hlopass import Op, Rewriter, Value
 from hlopass.analysis import value_numbering
-from hlopass.cpu import kernels
-from hlopass.ops import Barrier, Convolution, Loop, Marker
+from hlopass.cpu import fusion, kernels
+from hlopass.ops import Barrier, Convolution, CustomCall, Loop, Marker
 
 from ..common import twins
-from .legality import may_round
 
 
 class Copies:
-    def __init__(self, rw: Rewriter) -> None:
-        self.classes = value_numbering.twins(rw.ops()) if twins.groups(rw) else []
+    def __init__(self, ops: Sequence[Op], rw: Rewriter) -> None:
+        has_copies = rw.ops(CustomCall) or twins.groups(rw, ops=ops)
+        self.classes = value_numbering.twins(ops) if has_copies else []
         self.names = {op: own[0] for own in self.classes for op in own}
 
     def without_strays(self, held: set[Op]) -> set[Op]:
@@ -25,7 +25,7 @@ class Copies:
         for own in reversed(self.classes):
             first = own[0]
             is_whole = held.issuperset(own) and not kernels.is_ordered_by_context(first)
-            if first in left or (not is_whole and _rounds(first)):
+            if first in left or (not is_whole and rounds(first)):
                 left |= {first, *(source for op in own for source in self._sources(op))}
         return {op for op in held if self.names.get(op) not in left}
 
@@ -49,9 +49,9 @@ class Copies:
                 pending += owner.operands
 
 
-def _rounds(op: Op) -> bool:
+def rounds(op: Op) -> bool:
     is_known = all(value.is_static and value.has_dtype for value in (*op.operands, *op.results))
-    return is_known and (may_round(op) or isinstance(op, Convolution))
+    return is_known and (fusion.may_round(op) or isinstance(op, Convolution))
 
 
 def _is_idle(op: Op) -> bool:

@@ -1,12 +1,12 @@
 """Which ops may go in a kernel."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from hlopass import Declined, Op, Rewriter
 from hlopass.analysis import constants
 from hlopass.cpu import fusion, kernels
 from hlopass.ir.kinds import CONTROL_FLOW, named
-from hlopass.ops import Dot, Elementwise, Loop, Reducing, find
+from hlopass.ops import CustomCall, Dot, Elementwise, Loop, Reducing, Sort, find
 
 from . import profit
 
@@ -19,18 +19,6 @@ _SIMPLIFIED = (
 _OUTER = named("stablehlo", "divide log multiply power sqrt")
 
 
-def may_round(op: Op) -> bool:
-    """Whether a kernel's result could differ from XLA's."""
-    if isinstance(op, Reducing):
-        return op.rounds and any(value.is_inexact for value in op.results)
-    if op.name == "stablehlo.abs":
-        return op.operands[0].dtype.kind == "c"
-    if op.name == "stablehlo.convert":
-        return fusion.rounds_loosely(op.result) and op.result.dtype.kind != "c"
-    is_arithmetic = isinstance(op, Elementwise | Dot) and op.name not in fusion.EXACT
-    return is_arithmetic and op.results[0].is_inexact
-
-
 def is_dissolved(holder: Op) -> bool:
     """Whether XLA puts its ops in its place, and then simplifies them with masks from outside."""
     if isinstance(holder, Loop):
@@ -39,26 +27,38 @@ def is_dissolved(holder: Op) -> bool:
 
 
 def held(blocks: Sequence[Sequence[Op]], rw: Rewriter) -> set[Op]:
-    found = set()
-    for op in (op for block in blocks for op in block[:-1]):
+    """`blocks` has each after the one that holds it. A loop is held with all that is in it."""
+    found = set[Op]()
+    for op in (op for block in blocks if not is_inside(block[0], found) for op in block[:-1]):
         try:
             kernels.require_support(op)
-            _require_legal(op, rw)
+            require_selected(op, rw)
+            for inner in op.walk() if isinstance(op, Loop) else (op,):
+                require_legal(inner, rw)
             rw.weigh(profit.is_for_xla, op)
             found.add(op)
         except Declined as reason:
-            if isinstance(op, Elementwise | Reducing | Dot) and profit.is_large(op):
+            is_lapack = isinstance(op, CustomCall) and op.lapack_routine
+            is_of_note = is_lapack or isinstance(op, Elementwise | Reducing | Dot | Sort)
+            if is_of_note and profit.is_large(op):
                 rw.remark("declined", str(reason), op.source)
     return found
 
 
-def _require_legal(op: Op, rw: Rewriter) -> None:
+def is_inside(op: Op, holders: Container[Op]) -> bool:
+    return op.parent is not None and (op.parent in holders or is_inside(op.parent, holders))
+
+
+def require_selected(op: Op, rw: Rewriter) -> None:
     rw.require_unsharded(op)
-    if op.frontend_attributes:
-        rw.decline("it carries frontend attributes")
     if not (kernels.is_trivial(op) or rw.options.selector(op)):
         rw.decline(f'where="{rw.options.where}" does not select it')
-    if may_round(op):
+
+
+def require_legal(op: Op, rw: Rewriter) -> None:
+    if op.frontend_attributes.keys() - {"num_batch_dims"}:  # which JAX puts on LAPACK's calls
+        rw.decline("it carries frontend attributes")
+    if fusion.may_round(op):
         rw.require_numerics("rounding", "a kernel rounds floats in its own way")
     if rw.target.jax_version < (0, 12) and any(map(_is_simplified, _with_readers(op))):
         rw.decline("XLA simplifies it with its neighbour, which can keep it from overflowing")

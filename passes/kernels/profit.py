@@ -14,21 +14,29 @@ from hlopass.cpu.kernels import Choice, Group
 from hlopass.cpu.thresholds import Baseline, Kernels, KernelTimes, Machine
 from hlopass.ops import (
     Convolution,
+    CustomCall,
     Dot,
     DynamicUpdateSlice,
     Elementwise,
     Loop,
     Reduce,
     Scatter,
+    Sort,
     Window,
 )
 
+from ..common import guards
+
 
 def is_large(op: Op) -> bool:
-    return any(v.is_static and v.size >= Kernels.min_size for v in (*op.operands, *op.results))
+    is_slow = isinstance(op, Loop | Sort) or (isinstance(op, CustomCall) and op.lapack_routine)
+    least = Kernels.min_slow_size if is_slow else Kernels.min_size
+    return any(v.is_static and v.size >= least for v in (*op.operands, *op.results))
 
 
 def is_for_xla(op: Op) -> str | None:
+    if isinstance(op, Loop | Sort | CustomCall) and not is_large(op):
+        return "it is too small to be worth compiling"
     if isinstance(op, Dot):
         batch, rows, columns, terms = op.sizes
         narrow, wide = sorted((rows, columns))
@@ -99,7 +107,7 @@ class Weighing:
 
     def objection(self, min_gain: float) -> str | None:
         theirs, ours = self.nanoseconds
-        around = (x for op in self.ops for x in (*_owners(op), *op.results[0].users))
+        around = (x for op in self.ops for x in (*_owners(op), *kernels.main_result(op).users))
         if any(isinstance(op, Convolution) for op in around):
             min_gain *= Kernels.beside_convolution
         is_slow = theirs < ours * min_gain or theirs - ours < Kernels.min_saving
@@ -125,7 +133,14 @@ def _cuts(family: Sequence[Group]) -> list[Value]:
     return [value for value in values if value.size >= Kernels.min_size and _would_fuse(value)]
 
 
-def chosen(families: Sequence[Sequence[Group]], rw: Rewriter) -> dict[Group, Choice]:
+def seconds_allowed(rw: Rewriter) -> float:
+    """What kernels may add to a first call."""
+    return Kernels.max_seconds + len(rw.ops()) * Kernels.seconds_an_op / 4
+
+
+def chosen(
+    families: Sequence[Sequence[Group]], seconds: float, rw: Rewriter
+) -> dict[Group, Choice]:
     """Families that XLA would fuse are weighed together first. The slowest under XLA come first,
     while there is time to compile them."""
 
@@ -135,7 +150,7 @@ def chosen(families: Sequence[Sequence[Group]], rw: Rewriter) -> dict[Group, Cho
     own = [tuple(f) for f in families if any(matters(op) for group in f for op in group.ops)]
     chains = components(own, ((family, value) for family in own for value in _cuts(family)))
     wholes = [(Weighing(sum(chain, ()), rw.target), chain) for chain in chains]
-    weighings, chooser = [whole for whole, _ in wholes], _Chooser(rw)
+    weighings, chooser = [whole for whole, _ in wholes], _Chooser(rw, seconds)
     rw.weigh(_too_little, weighings, weighings, rw)
     for whole, chain in sorted(wholes, key=lambda pair: -pair[0].nanoseconds[0]):
         if len(chain) == 1 or rw.options.force or not chooser.takes(whole, is_quiet=True):
@@ -156,7 +171,10 @@ def _too_little(taken: Sequence[Weighing], every: Sequence[Weighing], rw: Rewrit
     runs = functools.cache(_runs)
     held = {op for weighing in every for op in weighing.ops}
     products = (op for op in rw.ops(Dot, Convolution) if op not in held and is_large(op))
-    total = sum(costs.work(op) * runs(op.parent) for op in products) * Baseline.flop
+    total = (
+        sum(costs.work(op) * runs(op.parent) for op in products if not guards.is_kept(op))
+        * Baseline.flop
+    )
     total += sum(w.nanoseconds[0] * runs(next(iter(w.ops)).parent) for w in every)
     pairs = ((w.nanoseconds, runs(next(iter(w.ops)).parent)) for w in taken)
     saved = sum(max(0, theirs - ours) * count for (theirs, ours), count in pairs)
@@ -173,24 +191,26 @@ def _runs(holder: Op | None) -> int:
 
 
 class _Chooser:
-    def __init__(self, rw: Rewriter) -> None:
+    def __init__(self, rw: Rewriter, seconds: float) -> None:
         self.rw, self.taken = rw, list[Weighing]()
         self._choices: dict[Hashable, Choice] = {}
         self._compiled: set[Hashable] = set()
-        self._seconds = Kernels.max_seconds + len(rw.ops()) * Kernels.seconds_an_op / 4
+        self._seconds = seconds
 
     def takes(self, weighing: Weighing, is_quiet: bool = False) -> bool:
         rw = self.rw
+        count = sum(len(op.body) if isinstance(op, Loop) else 1 for op in weighing.ops)
+        spared = count * Kernels.seconds_an_op  # of XLA's compiling
         try:
             rw.weigh(weighing.objection, rw.options.min_gain)
-            weighing.schedule(self._choice)
+            weighing.schedule(functools.partial(self._choice, spared=spared))
             rw.weigh(weighing.objection, rw.options.min_gain)
         except Declined as reason:
             if not is_quiet:
                 rw.remark("declined", str(reason), weighing.source)
             return False
+        self._seconds += spared
         for group, choice in zip(weighing.family, weighing.choices, strict=True):
-            self._seconds += len(group.ops) * Kernels.seconds_an_op  # which XLA is spared
             if group.structure not in self._compiled:
                 self._compiled.add(group.structure)
                 self._seconds -= Kernels.seconds_a_kernel
@@ -198,9 +218,9 @@ class _Chooser:
         self.taken.append(weighing)
         return True
 
-    def _choice(self, group: Group) -> Choice:
+    def _choice(self, group: Group, spared: float) -> Choice:
         if group.structure not in self._choices:
-            if self._seconds < 0 and not self.rw.options.force:
+            if self._seconds + spared < 0 and not self.rw.options.force:
                 self.rw.decline("the kernels before it take long enough to compile")
             self._choices[group.structure] = choice = kernels.best(group)
             self._seconds -= choice.nodes_tried * Kernels.seconds_a_node

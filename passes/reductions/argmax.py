@@ -16,7 +16,7 @@ from jax import lax
 from hlopass import Rewriter, Value, rule
 from hlopass.analysis.producers import ProducerGraph
 from hlopass.cpu.thresholds import Folding, Machine, Staging
-from hlopass.ops import Iota, Reduce, find
+from hlopass.ops import DynamicUpdateSlice, Iota, Reduce, Scatter, find
 from hlopass.transform import hints
 from hlopass.transform.slicing import Slicer
 
@@ -170,6 +170,9 @@ def _objection(site: blocks.Site, graph: ProducerGraph) -> str | None:
     is_awkward = 1 < site.stride < Machine.max_short_axis or graph.roots[0].dtype.itemsize > 4
     if graph.roots[0].size < (size := Staging.min_awkward_size if is_awkward else Staging.min_size):
         return f"staging pays only from {size} elements"
+    is_updated = isinstance(graph.roots[0].owner, Scatter | DynamicUpdateSlice)
+    if is_updated and graph.roots[0].size * graph.roots[0].dtype.itemsize >= Machine.max_kept_bytes:
+        return "XLA would then store the updated array, in pages that it maps at each call"
     if site.stride == 2:
         return "on pairs that lie side by side, it ran at 0.6-0.8x"
     is_cheap_row = site.stride == 1 and graph.roots[0].dtype not in FLOATS

@@ -6,10 +6,7 @@ import numpy as np
 
 from hlopass import Declined, Rewriter, Target, Value
 from hlopass.analysis import constants
-from hlopass.ops import Compare, Sort, find
-
-# What JAX's own sorts compare.
-_MERGED = "select(x != x, (late := nan), select(x == 0, (zero := 0), x))"
+from hlopass.ops import Sort
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,29 +44,15 @@ def counts(value: Value, axis: int) -> bool:
 
 
 def read(op: Sort) -> Order:
-    (first, second, *_), test = op.arguments, op.goes_before.owner
-    if not isinstance(test, Compare) or test.direction not in ("LT", "GT"):
+    key, *others = op.keys
+    if others or key.operand:
         raise Declined("it has several keys, or an order of its own")
-    key, sides = op.operands[0], [_merged(value) or value for value in test.operands]
-    merges = {side is not value for side, value in zip(sides, test.operands, strict=True)}
-    is_total = key.dtype.kind in "biu" or test.is_total
-    if {*sides} != {first, second} or len(merges) > 1 or not is_total:
-        raise Declined("it has an order of its own")
-    if not key.size:
+    if not op.operands[0].size:
         raise Declined("it is empty")
-    is_descending = (test.direction == "GT") == (sides[0] is first)
-    return Order(op, op.axis, is_descending, merges.pop())
+    return Order(op, op.axis, key.is_descending, key.merges)
 
 
 def match(op: Sort, rw: Rewriter) -> Order:
     sort = read(op)
     rw.require_unsharded(op)
     return sort
-
-
-def _merged(value: Value) -> Value | None:
-    """`x`, if this is `x` with one NaN and one zero."""
-    if (found := find(value, _MERGED)) is None:
-        return None
-    signs = np.signbit(np.array([found.late.constant, found.zero.constant], float))
-    return None if signs.any() else found.x

@@ -1,12 +1,12 @@
 """From positions to nodes: numbers, conditions, loads and stores."""
 
 import dataclasses
-import functools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import dtypes, groups, indices
+from . import dtypes, indices
 from .complexes import Complex
 from .dtypes import Scalar
 from .indices import Affine, Atom, Counter, Place, Position
@@ -15,21 +15,23 @@ from .scalars import BOOL, Graph, Node, limits
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Buffer:
-    """One of the kernel's, by its `number`, or else a constant `table`. If it is planar,
-    its last axis comes first in memory, with any tiny ones before it."""
+    """One of the kernel's, by its `number`, or else a constant `table`. `order` has its axes as
+    they lie in memory, if that is not row-major. It may be a tile of an array of `extents`."""
 
     shape: tuple[int, ...]
     dtype: np.dtype
     number: int | None = None
     table: np.ndarray | None = None
-    is_planar: bool = False
+    order: tuple[int, ...] = ()
+    extents: tuple[int, ...] = ()
 
-    @functools.cached_property
-    def order(self) -> list[int]:
-        axes, first = list(range(len(self.shape))), len(self.shape) - self.is_planar
-        while self.is_planar and first > 1 and self.shape[first - 1] <= groups.TINY_AXIS:
-            first -= 1
-        return axes[first:] + axes[:first]
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+# Holds the place in the batch at which a tile starts. It comes just before the others.
+ORIGIN = Buffer((), np.dtype("int64"), -1)
 
 
 class Access(NamedTuple):
@@ -136,9 +138,10 @@ class Addressing:
 
     def _accesses(self, buffer: Buffer, place: Place) -> list[tuple[tuple[Node, ...], Access]]:
         """Every address is made here, from positions that are proved to be on their axes."""
-        inside = [indices.clamped(place[axis], buffer.shape[axis] - 1) for axis in buffer.order]
+        order, extents = buffer.order or range(len(place)), buffer.extents or buffer.shape
+        inside = [indices.clamped(place[axis], buffer.shape[axis] - 1) for axis in order]
         count = 2 if buffer.dtype.kind == "c" else 1
-        number = indices.flat(inside, [buffer.shape[axis] for axis in buffer.order]) * count
+        number = indices.flat(inside, [extents[axis] for axis in order]) * count
         terms, offset = ((), number) if isinstance(number, int) else (number.terms, number.offset)
         base = self._sum([term for term in terms if not _in_lanes(term[0])], "i64")
         spread = [term for term in terms if _in_lanes(term[0])]

@@ -122,18 +122,38 @@ class Builder:
         self.store(start, slot)
         return Variable(self, slot, start.element, start.lanes)
 
+    def allocate(self, size: int) -> Register:
+        """So many bytes of the stack."""
+        memory = Register("ptr", 0, f"%v{next(self._names)}")
+        self._variables.append(
+            f"{memory.name} = alloca [{size} x i8], align {64 if size > 64 else 8}"
+        )
+        return memory
+
+    def copy(self, source: Register, target: Register, size: int) -> None:
+        self._on_memory("memcpy.p0.p0", target, source, size)
+
+    def clear(self, target: Register, size: int) -> None:
+        self._on_memory("memset.p0", target, constant(0, "i8"), size)
+
+    def _on_memory(self, name: str, target: Register, source: Register, size: int) -> None:
+        self.declarations[name] = f"declare void @llvm.{name}.i64(ptr, {source.type}, i64, i1)"
+        self.do(f"call void @llvm.{name}.i64({target}, {source}, i64 {size}, i1 0)")
+
+    def label(self) -> str:
+        return f"b{next(self._names)}"
+
     @contextlib.contextmanager
-    def when(self, test: Register) -> Iterator[None]:
-        """For what is rare."""
-        label, odds = f"b{next(self._names)}", '!{!"branch_weights", i32 1, i32 9999}'
-        self.do(f"br {test}, label %{label}, label %{label}.end, !prof {odds}")
+    def when(self, test: Register, is_rare: bool = True) -> Iterator[None]:
+        label, odds = self.label(), ', !prof !{!"branch_weights", i32 1, i32 9999}'
+        self.do(f"br {test}, label %{label}, label %{label}.end" + odds * is_rare)
         self.do(f"{label}:")
         yield
         self.do(f"br label %{label}.end\n{label}.end:")
 
     @contextlib.contextmanager
     def loop(self, start: Register, stop: Register, step: int = 1) -> Iterator[Register]:
-        label, counter = f"b{next(self._names)}", self.variable(start)
+        label, counter = self.label(), self.variable(start)
         self.do(f"br {self.binary('icmp slt', start, stop)}, label %{label}, label %{label}.end")
         self.do(f"{label}:")
         yield (now := counter.get())

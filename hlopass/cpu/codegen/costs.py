@@ -8,10 +8,10 @@ import math
 from typing import NamedTuple
 
 from ...errors import Declined
-from . import accesses, runtime, schedules
+from . import accesses, instances, nesting, runtime, schedules
 from .accesses import Way
 from .groups import Group
-from .nests import Block, Kernel, Loop, Nest
+from .nests import Block, Kernel, Loop, Nest, RadixSort
 from .scalars import Budget, Node, bits
 from .schedules import Schedule
 
@@ -22,6 +22,7 @@ _SLOW = {"div": 1.0, "sqrt": 1.5, "min": 0.4, "max": 0.4, "round": 0.4, "ctlz": 
 _FREE = {"constant", "counter", "state", "pick", "bitcast"}
 _TRANSFERS = {Way.CONTIGUOUS: 0.2, Way.INTERLEAVED: 0.5, Way.TILED: 0.6, Way.ONE_BY_ONE: 2.5}
 _LIBRARY, _DIVISION, _STEP, _LOOP = 15.0, 2.5, 0.3, 3.0
+_A_KEY, _A_COUNTER = 7.0, 2.0  # for all the digits of a word, in a radix sort
 # A step that lands on another line of the cache, or on another page.
 _FAR_BYTES, _FAR = 256, 1.0
 _LONG_ROW, _UNCACHED = 1024, 1 << 19
@@ -55,7 +56,7 @@ class Choice(NamedTuple):
 def best(group: Group) -> Choice:
     """Declines if no schedule fits."""
     found: list[Choice] = []
-    refusal, limit, spent = None, schedules.MAX_NODES, 0
+    refusal, limit, spent = None, nesting.MAX_NODES, 0
     moved = sum(value.size * value.dtype.itemsize for value in (*group.inputs, *group.outputs))
     is_settled = False
     for schedule in schedules.candidates(group):
@@ -63,7 +64,7 @@ def best(group: Group) -> Choice:
             continue
         budget = Budget(min(limit, _LARGE) if schedule.merged else limit)
         try:
-            kernel = schedules.kernel(group, schedule, budget)
+            kernel = nesting.kernel(group, schedule, budget)
         except Declined as reason:
             refusal = reason
             continue
@@ -71,6 +72,8 @@ def best(group: Group) -> Choice:
             spent += budget.spent
         found.append(Choice(schedule, kernel, own := _total(list(map(estimate, kernel.nests)))))
         is_settled |= own.nanoseconds < moved * _A_BYTE
+        if any(map(instances.is_long_sort, group.ops)):  # which has no use for a schedule
+            break
         if not schedule.merged or schedules.is_flat(group):  # or it may repeat work in each lane
             limit = min(limit, 3 * own.instructions + 1000)
             is_settled |= (
@@ -82,7 +85,10 @@ def best(group: Group) -> Choice:
     return least._replace(nodes_tried=spent)
 
 
-def estimate(nest: Nest) -> Estimate:
+def estimate(nest: Nest | RadixSort) -> Estimate:
+    if isinstance(nest, RadixSort):
+        each = nest.length * _A_KEY + (1 << nest.digit_bits) * _A_COUNTER
+        return Estimate(nest.task_count * len(nest.words) * each, 0, 100)
     before, task = nest.blocks
     count = nest.task_count
     overhead = Estimate(count * _LOOP * len(nest.tasks), 0, 0)

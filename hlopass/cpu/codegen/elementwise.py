@@ -44,7 +44,7 @@ def _shifted(name: str, kind: str, x: Node, by: Node) -> Node:
     return fits.where(own.apply(name, fits.where(by, 0)), beyond).view(x.dtype)
 
 
-def _ordered(x: Node) -> Node:
+def in_total_order(x: Node) -> Node:
     """An integer that sorts as the float does in the total order."""
     whole = x.view("i" + x.dtype[1:])
     return (whole < 0).where(whole ^ limits(whole.dtype)[1], whole)
@@ -141,7 +141,7 @@ def operation(op: Op) -> Operation:
         is_plain = widths["mantissa"] and source != dtypes.HALF
         function = functools.partial(function, **widths) if is_plain else None
     elif isinstance(op, Compare) and op.is_total and table is _ON_FLOATS:
-        function = lambda x, y, test=function: test(_ordered(x), _ordered(y))  # noqa: E731
+        function = lambda x, y, test=function: test(in_total_order(x), in_total_order(y))  # noqa: E731
     elif function is None and op.name.startswith("chlo.") and table is _ON_FLOATS:
         is_plain = not (is_narrow and name == "next_after")
         types = dtypes.COMPUTED[source], "i1" if dtype.kind == "b" else dtypes.COMPUTED[dtype]

@@ -1,18 +1,19 @@
 """A kernel's nests as functions in LLVM IR."""
 
 import contextlib
+import hashlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from . import accesses, instructions
+from . import accesses, instructions, radix
 from .addresses import Buffer
 from .builder import Builder, Register, Variable, constant, integers
+from .frames import MIN_LANES
 from .indices import Counter
 from .instructions import element
-from .lowering import MIN_LANES
-from .nests import MAX_LANES, Block, Loop, Nest
+from .nests import MAX_LANES, Block, Loop, Nest, RadixSort
 from .scalars import Node, bits
 from .transfers import Rows
 
@@ -23,43 +24,59 @@ _TERMS = 16
 _SIDE_BY_SIDE = (4, 128, 4), (2, 400, 12), (1, math.inf, math.inf)
 
 
-def function(name: str, nest: Nest, vector_bits: int, declarations: dict[str, str]) -> str:
-    """`void name(ptr buffers, i64 first_task, i64 end)`."""
-    b = Builder(declarations)
-    _Emitter(b, vector_bits).nest(nest)
+def function(
+    name: str,
+    nest: Nest | RadixSort,
+    vector_bits: int,
+    declarations: dict[str, str],
+    is_brief: bool = False,
+) -> str:
+    """`void name(ptr buffers, i64 first_task, i64 end)`. One that is brief is kept short too."""
+    if isinstance(nest, RadixSort):
+        return radix.function(name, nest, declarations)
+    b, table = Builder(declarations), Register("ptr", 0, "%buffers")
+    emitter = _Emitter(b, vector_bits, is_brief)
+    emitter.begin(nest, lambda number: b.load(b.offset(table, "ptr", number), "ptr"))
+    with b.loop(Register("i64", 0, "%first"), Register("i64", 0, "%end")) as number:
+        emitter.task(nest, number)
     return b.function(f"private void @{name}(ptr %buffers, i64 %first, i64 %end) #0")
 
 
+def inline(b: Builder, nest: Nest, vector_bits: int, pointer: Callable[[int], Register]) -> None:
+    """For a nest of one task. `pointer` gives the buffer that has a number."""
+    emitter = _Emitter(b, vector_bits, True)
+    emitter.begin(nest, pointer)
+    emitter.task(nest, constant(0))
+
+
 class _Emitter:
-    def __init__(self, b: Builder, vector_bits: int) -> None:
-        self.b, self.vector_bits = b, vector_bits
+    def __init__(self, b: Builder, vector_bits: int, is_brief: bool) -> None:
+        self.b, self.vector_bits, self.is_brief = b, vector_bits, is_brief
         self.values: dict[Node, Register] = {}
         self.counters: dict[Counter, Register] = {}
         self.scanned: dict[Node, list[Register]] = {}
         self.pointers: dict[Buffer, Register] = {}
         self.lanes = 0
 
-    def nest(self, nest: Nest) -> None:
-        b, (before, task) = self.b, nest.blocks
+    def begin(self, nest: Nest, pointer: Callable[[int], Register]) -> None:
+        before, task = nest.blocks
         for buffer in dict.fromkeys(_buffers([*before, *task])):
-            self.pointers[buffer] = self.pointer(buffer)
+            number = buffer.number
+            self.pointers[buffer] = self.table(buffer.table) if number is None else pointer(number)
         self.block(before)
-        with b.loop(Register("i64", 0, "%first"), Register("i64", 0, "%end")) as number:
-            for counter in reversed(nest.tasks[1:]):
-                self.counters[counter] = b.binary("urem", number, counter.length)
-                number = b.binary("udiv", number, counter.length)
-            self.counters |= dict.fromkeys(nest.tasks[:1], number)
-            self.block(task)
 
-    def pointer(self, buffer: Buffer) -> Register:
-        b = self.b
-        if buffer.table is None:
-            return b.load(
-                b.offset(Register("ptr", 0, "%buffers"), "ptr", buffer.number or 0), "ptr"
-            )
-        data, name = np.ascontiguousarray(buffer.table).tobytes(), f"table{len(b.declarations)}"
-        text = "".join(f"\\{byte:02x}" for byte in data)
-        b.declarations[name] = f'@{name} = private constant [{len(data)} x i8] c"{text}", align 64'
+    def task(self, nest: Nest, number: Register) -> None:
+        for counter in reversed(nest.tasks[1:]):
+            self.counters[counter] = self.b.binary("urem", number, counter.length)
+            number = self.b.binary("udiv", number, counter.length)
+        self.counters |= dict.fromkeys(nest.tasks[:1], number)
+        self.block(nest.blocks[1])
+
+    def table(self, array: np.ndarray | None) -> Register:
+        data = np.ascontiguousarray(array).tobytes()
+        name, text = f"table.{hashlib.sha256(data).hexdigest()}", "\\" + data.hex("\\")
+        definition = f'@{name} = private constant [{len(data)} x i8] c"{text}", align 64'
+        self.b.declarations[name] = definition
         return Register("ptr", 0, f"@{name}")
 
     def get(self, node: Node, in_lanes: bool) -> Register:
@@ -128,7 +145,10 @@ class _Emitter:
         widest = max((bits(node.dtype) for node in nodes if node.is_float), default=32)
         lanes = max(4, (256 if loop.totals else self.vector_bits) // widest)
         kept = len(loop.totals) + sum(node.op in ("load", "store") for node in nodes)
-        lanes *= max(n for n, size, live in _SIDE_BY_SIDE if len(nodes) <= size and kept <= live)
+        if not self.is_brief or loop.totals or any(isinstance(item, Loop) for item in loop.body):
+            lanes *= max(
+                n for n, size, live in _SIDE_BY_SIDE if len(nodes) <= size and kept <= live
+            )
         length, lanes = loop.counter.length, min(lanes, MAX_LANES)
         while lanes > MIN_LANES and -length % lanes > length // 8 * loop.may_overlap:
             lanes //= 2

@@ -1,26 +1,19 @@
-"""A group of ops, and which ops a kernel can hold."""
+"""A group of ops, and what its ops are to a kernel."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
 import math
-from collections.abc import Collection, Hashable, Sequence
-
-import numpy as np
+from collections.abc import Collection, Hashable, Mapping, Sequence
 
 from ...analysis.value_numbering import kind_of
-from ...errors import Declined
 from ...ir.handles import Op, Value
-from ...ir.kinds import COMMUTATIVE, named
+from ...ir.kinds import COMMUTATIVE, CONTROL_FLOW, named
 from ...ops import (
     Broadcast,
-    Concatenate,
-    Constant,
     Dot,
     Elementwise,
-    Function,
-    Marker,
     Reduce,
     Reducing,
     Reshape,
@@ -30,27 +23,21 @@ from ...ops import (
     Transpose,
     Window,
 )
-from . import dtypes, elementwise
+from . import dtypes, elementwise, frames
+from .addresses import Buffer
 
 # On an op whose only reader may take its result as it is: a product, or a 16-bit float.
 UNROUNDED = "hlopass.unrounded"
 # On a division or a power that may make use of its constant, as XLA's would.
 BY_CONSTANT = "hlopass.by_constant"
+# On an op in a whole loop that has a copy elsewhere, and is computed just as that is.
+REPEATED = "hlopass.repeated"
 
 # These only pick an element of their first operand.
 VIEWS = named("stablehlo", "broadcast_in_dim reshape reverse slice transpose")
-_OTHERS = named(
-    "stablehlo",
-    "concatenate constant dot_general dynamic_slice dynamic_update_slice gather iota pad reduce "
-    "reduce_window scatter",
-)
 _NEUTRAL = dict.fromkeys(named("stablehlo", "add subtract"), 0)
 _NEUTRAL |= dict.fromkeys(named("stablehlo", "divide multiply"), 1)
 _MAX_IDLE = 16
-_MAX_ELEMENTS = (1 << 30) - 1  # so that a position in lanes has 32 bits
-_MAX_TABLE, _MAX_JOINED, _MAX_TAPS = 1024, 128, 128
-# What is kept in registers: any axis of a few elements, and the last ones while they are short.
-TINY_AXIS, _SHORT_AXIS, _SHORT_ROW = 4, 32, 128
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -62,10 +49,12 @@ class Group:
     unrounded: Collection[Op] = ()
     by_constant: Collection[Op] = ()
     arguments: Sequence[Value] | None = None
+    # How its inputs and outputs lie in memory, where that is not row-major.
+    layouts: Mapping[Value, Buffer] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
     def inputs(self) -> Sequence[Value]:
-        read = (value for op in self.ops for value in op.operands if value.owner not in self.ops)
+        read = (value for op in self.ops for value in reads(op) if value.owner not in self.ops)
         return [*dict.fromkeys(read)] if self.arguments is None else self.arguments
 
     @functools.cached_property
@@ -76,46 +65,22 @@ class Group:
         ops = ((kind_of(op), *map(numbers.get, op.operands)) for op in self.ops)
         return *(value.type for value in self.inputs), *ops, *map(numbers.get, self.outputs)
 
-    @staticmethod
-    def of(function: Function) -> Group:
-        """Declines if a kernel cannot hold it."""
-        if len(function.blocks) != 1:
-            raise Declined("its decomposition is not one block of ops")
-        *ops, end = function.blocks[0]
-        for op in ops:
-            require_support(op)
-        if not end.operands or not all(value.owner for value in end.operands):
-            raise Declined("its decomposition returns an argument, or nothing")
-        own, by = ({op for op in ops if op.attr(mark)} for mark in (UNROUNDED, BY_CONSTANT))
-        return Group(dict.fromkeys(ops), end.operands, own, by, function.arguments)
+    def buffer(self, value: Value, number: int) -> Buffer:
+        """Of an input or an output."""
+        layout = self.layouts.get(value) or Buffer(value.shape, value.dtype)
+        return dataclasses.replace(layout, number=number)
 
 
-@functools.lru_cache(maxsize=4096)
-def looped_axes(shape: tuple[int, ...]) -> tuple[int, ...]:
-    """The others are unrolled."""
-    row, first_short = 1, len(shape)
-    while first_short > 1 and shape[first_short - 1] <= _SHORT_AXIS:
-        if (row := row * shape[first_short - 1]) > _SHORT_ROW:
-            break
-        first_short -= 1
-    if math.prod(shape) <= _SHORT_AXIS:
-        return ()
-    found = [axis for axis in range(first_short) if shape[axis] > TINY_AXIS]
-    for axis in (axis for axis, n in enumerate(shape) if n > 1 and axis not in found):
-        if math.prod(n for a, n in enumerate(shape) if a not in found) > _SHORT_ROW * TINY_AXIS:
-            found.append(axis)
-    return tuple(sorted(found))
-
-
-def frame(shape: tuple[int, ...]) -> tuple[int, ...]:
-    """The lengths of the looped axes. The outputs of one kernel have the same."""
-    return tuple(shape[axis] for axis in looped_axes(shape))
+def reads(op: Op) -> Sequence[Value]:
+    """Its operands, and what a loop or a branch reads from outside."""
+    return (*op.operands, *op.captures) if op.name in CONTROL_FLOW else op.operands
 
 
 def inner_dims(op: Structured) -> tuple[list[int], list[int]]:
     """Those of the map that an element of a reduction, a product or a window goes through: the
-    looped ones and the unrolled ones."""
+    looped ones and the unrolled ones. A short float sum has one order wherever it is."""
     indexing = op.indexing
+    looped_axes = frames.usually_looped if op.results[0].is_inexact else frames.looped_axes
     inner = [dim for dim, (_, role) in enumerate(indexing.dims) if role is not Role.PARALLEL]
     short = {
         dim
@@ -123,7 +88,8 @@ def inner_dims(op: Structured) -> tuple[list[int], list[int]]:
         for axis, dim in enumerate(letters)
         if axis not in looped_axes(shape)
     }
-    looped = [dim for dim in inner if dim not in short and not isinstance(op, Window)]
+    is_unrolled = isinstance(op, Window) or not all(size for size, _ in indexing.dims)
+    looped = [dim for dim in inner if dim not in short and not is_unrolled]
     return looped, [dim for dim in inner if dim not in looped]
 
 
@@ -144,7 +110,7 @@ def is_pushed(op: Op) -> bool:
     """Whether a scatter goes through its updates. With a few, each element looks at them all."""
     if not isinstance(op, Scatter):
         return False
-    return math.prod(n for n, role in op.indexing.dims if role is Role.REDUCED) > _SHORT_AXIS
+    return math.prod(n for n, role in op.indexing.dims if role is Role.REDUCED) > frames.SHORT_AXIS
 
 
 def is_mask(op: Op | None) -> bool:
@@ -195,55 +161,3 @@ def origin(value: Value) -> Value:
 
 def reducer(op: Reducing) -> elementwise.Body:
     return elementwise.Body(op.arguments, op.blocks[-1])
-
-
-def require_support(op: Op) -> None:
-    """Declines unless a kernel can hold the op."""
-    is_known = op.name in VIEWS or op.name in _OTHERS or isinstance(op, Elementwise)
-    if not is_known or isinstance(op, Marker) or not isinstance(op, Structured):
-        raise Declined(f"a kernel cannot hold a {op.name}")
-    for value in (*op.operands, *op.results):
-        if value.dtype not in dtypes.COMPUTED or not 0 < value.size <= _MAX_ELEMENTS:
-            raise Declined(f"a kernel cannot hold a {value.type}")
-    if isinstance(op, Elementwise):
-        elementwise.operation(op)
-    elif isinstance(op, Constant) and elementwise.splat(op) is None:
-        if op.result.size > _MAX_TABLE or not isinstance(op.array, np.ndarray):
-            raise Declined("a kernel takes such a constant as an argument")
-    elif isinstance(op, Concatenate) and len(op.operands) > _MAX_JOINED:
-        raise Declined(f"it joins more than {_MAX_JOINED} arrays")
-    elif isinstance(op, Dot):
-        _require_plain_product(op)
-    elif isinstance(op, Reducing):
-        _require_plain_reducer(op)
-
-
-def _require_plain_product(op: Dot) -> None:
-    dtype = op.result.dtype
-    is_widened = all(x.dtype == dtype or _holds(dtype, x.dtype) for x in op.operands)
-    if op.algorithm is not None or dtype.kind == "b" or not is_widened:
-        raise Declined("its product has an algorithm or types of its own")
-
-
-def _holds(wide: np.dtype, narrow: np.dtype) -> bool:
-    kinds = {dtypes.COMPUTED[dtype][0] for dtype in (wide, narrow)}
-    return len(kinds) == 1 and wide.itemsize > narrow.itemsize and wide.kind != "c"
-
-
-def _require_plain_reducer(op: Reducing) -> None:
-    count = len(op.results)
-    reducer(op)
-    if len({tuple(v.dtype for v in vs[:count]) for vs in (op.operands, op.results)}) > 1:
-        raise Declined("its reducer has types of its own")
-    start = op.operands[-1].constant
-    is_neutral = is_plain(op) and start == elementwise.identity(op.combiner, op.result.dtype)
-    if isinstance(op, Reduce) and op.length == 1 and is_plain(op) and not is_neutral:
-        raise Declined("XLA may or may not count its initial value")
-    if isinstance(op, Window):
-        if not is_neutral or math.prod(span.size for span in op.spans) > _MAX_TAPS:
-            raise Declined("its window is large, or has a reducer of its own")
-    elif is_pushed(op) and isinstance(op, Scatter):
-        if not {*op.indexed_axes} <= {*op.collapsed_axes}:
-            raise Declined("its windows may overlap in part")
-    elif isinstance(op, Reduce) and op.length > _SHORT_AXIS and op.rounds and not is_plain(op):
-        raise Declined("its reducer would lose accuracy, one term after another")

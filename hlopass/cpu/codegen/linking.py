@@ -19,9 +19,10 @@ from ...ir.handles import Handles
 from ...ops import Composite, Function
 from ...ops.calls import KERNEL
 from ...pipeline.remarks import Remark
-from . import cache, costs, machines, schedules
-from .groups import Group
+from . import cache, costs, frames, machines, nesting, routines, schedules, support
+from .groups import BY_CONSTANT, UNROUNDED, Group
 from .nests import Kernel
+from .routines import Routine
 from .schedules import Schedule
 
 NAME, VERSION = KERNEL, 1
@@ -75,14 +76,31 @@ def _source(function: Function) -> str:
     return function._unwrap().get_asm(use_local_scope=True).partition("(")[2]
 
 
-def scheduled(op: Composite, function: Function) -> tuple[Group, Schedule, Kernel]:
+def scheduled(op: Composite, function: Function) -> tuple[Group, Schedule | str, Kernel | Routine]:
     if (version := op.attr("version", 0)) != VERSION:
         raise Declined(f"it has version {version}, and this hlopass knows {VERSION}")
-    group = Group.of(function)
+    group, hint = _group(function), op.settings.get("schedule")
+    if hint == routines.SCHEDULE:
+        with frames.using(frames.Setting(is_in_loop=True)):
+            for inner in routines.inside(group.ops):
+                support.require_support_in_loop(inner)
+        return group, hint, routines.of(function)
+    for inner in group.ops:
+        support.require_support(inner)
     for schedule in schedules.candidates(group):
-        if str(schedule) == op.settings.get("schedule"):
-            return group, schedule, schedules.kernel(group, schedule)
+        if str(schedule) == hint:
+            return group, schedule, nesting.kernel(group, schedule)
     return group, *costs.best(group)[:2]
+
+
+def _group(function: Function) -> Group:
+    if len(function.blocks) != 1:
+        raise Declined("its decomposition is not one block of ops")
+    *ops, end = function.blocks[0]
+    if not end.operands or not all(value.owner for value in end.operands):
+        raise Declined("its decomposition returns an argument, or nothing")
+    own, by = ({op for op in ops if op.attr(mark)} for mark in (UNROUNDED, BY_CONSTANT))
+    return Group(dict.fromkeys(ops), end.operands, own, by, function.arguments)
 
 
 def _register(op: Composite, function: Function) -> str:
@@ -141,7 +159,7 @@ def listing(module: ir.Module, part: str) -> Iterator[str]:
         if part == "group":
             yield function._unwrap().get_asm(use_local_scope=True)
         elif machine is None:
-            yield "\n".join([str(schedule), *map(str, kernel.nests)])
+            yield f"{schedule}\n{kernel}"
         else:
             text = machine.text(group, kernel)
             yield text if part == "llvm" else machine.assembly(text)

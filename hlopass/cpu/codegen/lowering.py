@@ -5,6 +5,7 @@ only rename nodes. The methods that return `Steps` yield the elements that they 
 deep group off Python's stack.
 """
 
+import copy
 import functools
 import itertools
 import math
@@ -24,29 +25,31 @@ from ...ops import (
     Index,
     Iota,
     Lookup,
+    Loop,
     Pad,
     Reduce,
     Role,
     Scatter,
     Slice,
+    Sort,
     Structured,
     Window,
 )
-from . import complexes, dtypes, elementwise, groups, indices
-from .addresses import Addressing, Buffer
+from . import complexes, dtypes, elementwise, frames, groups, indices, instances, linalg, sorting
+from .addresses import ORIGIN, Addressing, Buffer
 from .complexes import Complex
 from .dtypes import Scalar
+from .frames import MIN_LANES
 from .groups import Group
 from .indices import Counter, Place, Position
 from .scalars import BOOL, Graph, Node
 
 T = TypeVar("T")
-Steps = Generator[tuple[Value, Place], Any, T]
+# What is wanted may be in another step of a loop, which has a Lowering of its own.
+Steps = Generator[tuple[Value, Place] | tuple[Value, Place, "Lowering"], Any, T]
 Point = dict[int, Position]  # along each dimension of a map
 # The factors of a term: none if it is absent, and two if it is a product that need not be rounded.
 Term = tuple[Scalar, ...]
-
-MIN_LANES = 8
 
 
 def point_of(op: Structured, place: Place) -> Point:
@@ -84,10 +87,13 @@ class Lowering:
     ) -> None:
         self.graph, self.addressing = graph, Addressing(graph)
         self._group, self._outer_lanes, self._partials = group, outer_lanes, partials or {}
-        self._buffers = {v: Buffer(v.shape, v.dtype, k) for k, v in enumerate(group.inputs)}
+        self._buffers = {v: group.buffer(v, k) for k, v in enumerate(group.inputs)}
         self._buffers |= copies or {}
         self._known: dict[tuple[Value, Place], Scalar] = {}
+        self._whole: dict[Any, Any] = {}  # all the results of an op that is done at once
+        self._carried: dict[Value, tuple[Value, Lowering]] = {}
         self._counters: dict[Any, Any] = {}
+        self._instances = functools.cache(instances.of)
         self._operation = functools.cache(elementwise.operation)
         self._reducer = functools.cache(groups.reducer)
         self._inner_dims = functools.cache(groups.inner_dims)
@@ -105,19 +111,22 @@ class Lowering:
         return (yield value, place)
 
     def run(self, steps: Steps[T]) -> T:
-        stack: list[tuple[Any, Steps[Any]]] = [(None, steps)]
+        stack: list[tuple[Lowering, Any, Steps[Any]]] = [(self, None, steps)]
         answer = None
         while True:
+            asked, key, pending = stack[-1]
             try:
-                wanted = stack[-1][1].send(answer)
+                wanted: Any = pending.send(answer)
             except StopIteration as done:
-                key, answer = stack.pop()[0], done.value
+                stack.pop()
                 if not stack:
-                    return answer
-                self._known[key] = answer
+                    return done.value
+                asked._known[key] = answer = done.value
                 continue
-            if (answer := self._known.get(wanted)) is None:
-                stack.append((wanted, self._element(*wanted)))
+            if len(wanted) > 2:
+                asked, wanted = wanted[2], wanted[:2]
+            if (answer := asked._known.get(wanted)) is None:
+                stack.append((asked, wanted, asked._element(*wanted)))
 
     def _element(self, value: Value, place: Place) -> Steps[Scalar]:
         op: Any = value.owner
@@ -125,14 +134,21 @@ class Lowering:
             return self.addressing.load(self._buffers[value], place)
         if isinstance(op, Elementwise):
             return (yield from self._elementwise(op, place))
+        if op is None or isinstance(op, Loop):
+            source, step = self._unrolled(op)[value] if op else self._carried[value]
+            return (yield source, place, step)
         if isinstance(op, Constant):
             if (number := self._splat(op)) is not None:
                 return dtypes.constant(self.graph, number, value.dtype)
             self._buffers[value] = Buffer(value.shape, value.dtype, table=op.array)
             return self.addressing.load(self._buffers[value], place)
         if isinstance(op, Iota):
-            count = dtypes.converted(self.addressing.number(place[op.axis]), value.dtype)
-            return dtypes.rounded(count, value.dtype)
+            count = self.addressing.number(place[op.axis])
+            if frames.span(length := value.shape[op.axis]) != length:
+                count += dtypes.parts(self.addressing.load(ORIGIN, ()))[0].to(count.dtype)
+            return dtypes.rounded(dtypes.converted(count, value.dtype), value.dtype)
+        if isinstance(op, Sort) or instances.is_lapack(op):
+            return (yield from self._of_instance(op, value, place))
         if isinstance(op, Scatter):
             return (yield from self._pulled(op, place))
         if isinstance(op, Reduce) and not self._is_plain(op):
@@ -159,6 +175,10 @@ class Lowering:
                     if operation.name == "subtract":
                         a, c = (-a, c) if side else (a, -c)
                     return dtypes.rounded(a.fma(b, c), value.dtype)
+        if operation.name == "select":
+            test = yield op.operands[0], place if op.operands[0].ndim else ()
+            if test.number is not None:
+                return (yield op.operands[2 - test.number], place)
         xs = []
         for value in op.operands:
             xs.append((yield value, place if value.ndim else ()))
@@ -205,13 +225,30 @@ class Lowering:
         for operand in order:
             own, is_there = yield from self._place(op, operand, point)
             if is_there.number != 0:
-                found.append((is_there, (yield op.operands[operand], own)))
+                found.append((is_there, (yield from self._read(op, operand, own))))
             if is_there.number == 1:
                 break
         chosen = found.pop()[1]
         for is_there, x in reversed(found):
             chosen = dtypes.choose(is_there, x, chosen)
         return chosen
+
+    def _read(self, op: Structured, operand: int, place: Place) -> Steps[Scalar]:
+        value, own = op.operands[operand], op.indexing.operands[operand]
+        axes = [a for a, index in enumerate(own) if index.lookup and value not in self._buffers]
+        return self._chosen(value, place, [a for a in axes if frames.is_chosen(value.shape, a)])
+
+    def _chosen(self, value: Value, place: Place, axes: Sequence[int]) -> Steps[Scalar]:
+        """From among the elements at each position that it could have along these axes."""
+        if not axes:
+            return (yield value, place)
+        axis, found = axes[0], None
+        for k in range(indices.low(place[axis]), indices.high(place[axis]) + 1):
+            x = yield from self._chosen(value, (*place[:axis], k, *place[axis + 1 :]), axes[1:])
+            is_it = self.addressing.number(place[axis]).eq(k)
+            found = x if found is None else dtypes.choose(is_it, x, found)
+        assert found is not None
+        return found
 
     def _find_rotation(self, op: Concatenate) -> tuple[Value, int] | None:
         """The array of which it is a roll or a periodic padding, and by how much that is turned."""
@@ -229,6 +266,41 @@ class Lowering:
                     source, start = whole, ranges[op.axis].start
             found.add((source, (start - seam) % source.shape[op.axis]))
         return found.pop() if len(found) == 1 else None
+
+    # Ops that are done whole for each instance
+
+    def _unrolled(self, loop: Loop) -> dict[Value, tuple[Value, "Lowering"]]:
+        """For each result, the value that it is and the step that has that."""
+        if loop not in self._whole:
+            carries = loop.carries
+            sources = [(carry.start, self) for carry in carries]
+            for _ in range(loop.trip_count or 0):
+                step = copy.copy(self)
+                step._known, step._whole = {}, {}
+                pairs = list(zip(carries, sources, strict=True))
+                step._carried = self._carried | {c.before: source for c, source in pairs}
+                sources = [source if c.is_invariant else (c.after, step) for c, source in pairs]
+            self._whole[loop] = dict(zip(loop.results, sources, strict=True))
+        return self._whole[loop]
+
+    def _of_instance(self, op: Any, value: Value, place: Place) -> Steps[Scalar]:
+        if (found := self._instances(op)) is None:
+            raise Declined("a sort of long rows needs a kernel to itself")
+        axes = found.results[value]
+        whole = [k for k, axis in enumerate(axes) if axis is None]
+        if not all(isinstance(place[k], int) for k in whole):
+            return (yield from self._chosen(value, place, whole))
+        at = {axis: p for axis, p in zip(axes, place, strict=True) if axis is not None}
+        if (key := (op, *at.values())) not in self._whole:
+            arrays = []
+            for operand, own in found.reads:
+                arrays.append(
+                    (yield from _nested(operand, [None if a is None else at[a] for a in own]))
+                )
+            is_sort = isinstance(op, Sort)
+            compute = functools.partial(sorting.network, op.keys) if is_sort else linalg.routine(op)
+            self._whole[key] = dict(zip(op.results, compute(*arrays), strict=True))
+        return functools.reduce(lambda x, k: x[place[k]], whole, self._whole[key][value])
 
     # Reductions, products and windows
 
@@ -291,7 +363,7 @@ class Lowering:
                 return ((yield from self._total(op, inner, looped[1:], self._identity(op))),)
             return (yield from self._term(op, inner))
 
-        length, place = sizes[looped[0]], tuple(point.values())
+        length, place = frames.span(sizes[looped[0]]), tuple(point.values())
         is_free = not any(counter.in_lanes for counter in indices.counters(place))
         is_chosen = self._outer_lanes or not (looped[1:] or op in self._around_loops)
         in_lanes = is_free and is_chosen and length >= MIN_LANES
@@ -311,7 +383,7 @@ class Lowering:
             op for op in self._group.ops if isinstance(op, Reduce | Dot) and self._inner_dims(op)[0]
         )
         inner = (op for op in ops if op.results[0] not in self._group.outputs)
-        return {math.prod(groups.frame(op.results[0].shape)) for op in inner}
+        return {math.prod(frames.frame(op.results[0].shape)) for op in inner}
 
     @functools.cached_property
     def _around_loops(self) -> set[Op]:
@@ -422,11 +494,31 @@ class Lowering:
 
     def pushed(self, op: Scatter, point: Point, into: Buffer, inside: list[Counter]) -> list[Node]:
         """The stores of one update. One that falls outside writes back what was there."""
-        place, fits = self.run(self._place(op, 0, point))
+        place, fits = self.run(self._in_table(op, point))
         update = self.element(op.updates, self.run(self._place(op, 2, point))[0])
         old = self.addressing.load(into, place, frozenset(inside))
         new = dtypes.choose(fits, self._reducer(op)(old, update)[0], old)
         return self.addressing.store(into, place, new, inside)
+
+    def _in_table(self, op: Scatter, point: Point) -> Steps[tuple[Place, Node]]:
+        """A window that does not fit is dropped whole."""
+        place, fits = [], self._true
+        for index, length in zip(op.indexing.result, op.table.shape, strict=True):
+            position = unspaced(index, point)
+            if index.lookup is not None:
+                size = math.prod(op.indexing.dims[dim].size for dim, _ in index.terms)
+                start, is_inside = yield from self._looked_up(
+                    op, index.lookup, point, length - size
+                )
+                position, fits = position + start, fits & is_inside
+            place.append(position)
+        return tuple(place), fits
+
+    def starts(self, op: DynamicUpdateSlice) -> Place:
+        """Where its update goes."""
+        lookups = (index.lookup for index in op.indexing.operands[1])
+        found = (x and self.run(self._looked_up(op, x, {}, x.last or 0))[0] for x in lookups)
+        return tuple(start or 0 for start in found)
 
 
 def _has_lookup(axis: tuple[Index, Position, int]) -> bool:
@@ -437,6 +529,17 @@ def _gathered(values: Sequence[Value], place: Place) -> Steps[list[Scalar]]:
     found = []
     for value in values:
         found.append((yield value, place))
+    return found
+
+
+def _nested(value: Value, place: list[Any]) -> Steps[Any]:
+    """Lists, with all the elements along the axes that have no position."""
+    axis = next((axis for axis, position in enumerate(place) if position is None), None)
+    if axis is None:
+        return (yield value, tuple(place))
+    found = []
+    for k in range(value.shape[axis]):
+        found.append((yield from _nested(value, [*place[:axis], k, *place[axis + 1 :]])))
     return found
 
 

@@ -11,9 +11,10 @@ import threading
 from typing import Any
 
 from ...errors import Declined, describe
-from . import costs, emitting, runtime
+from . import control, runtime
 from .groups import Group
 from .nests import Kernel
+from .routines import Routine
 
 _lock = threading.Lock()
 _engines: list[Any] = []  # XLA keeps a handler for ever
@@ -42,18 +43,14 @@ class Machine:
         """Two vectors of AArch64's go as one."""
         return 512 if "+avx512vl" in self.features else 256
 
-    def text(self, group: Group, kernel: Kernel) -> str:
+    def text(self, group: Group, kernel: Kernel | Routine) -> str:
         declarations: dict[str, str] = {}
-        functions, launches = [], []
-        for number, nest in enumerate(kernel.nests):
-            name, time = f"nest{number}", costs.estimate(nest).nanoseconds
-            functions.append(emitting.function(name, nest, self.vector_bits, declarations))
-            launches.append(runtime.Launch(name, nest.task_count, time))
+        launches = control.functions(kernel, self.vector_bits, declarations)
         results = len(group.outputs) + len(kernel.scratch)
-        functions.append(runtime.handler(launches, len(group.inputs), results))
+        handler = runtime.handler(launches, len(group.inputs), results, declarations)
         width = f'"min-legal-vector-width"="{self.vector_bits}"'
         attributes = f'attributes #0 = {{ noinline nounwind {width} "probe-stack"="inline-asm" }}'
-        return "\n".join([*functions, *declarations.values(), attributes, ""])
+        return "\n".join([*declarations.values(), handler, attributes, ""])
 
     def _target(self) -> Any:
         target = llvm().Target.from_triple(self.triple)

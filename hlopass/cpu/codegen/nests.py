@@ -15,6 +15,7 @@ from .scalars import LOOPS, Node
 
 # The most lanes that a loop steps by. A block of a loop in lanes is a multiple of it.
 MAX_LANES = 64
+_LONG_ROW = 1 << 12
 
 
 class Sweep(NamedTuple):
@@ -50,6 +51,12 @@ class Nest:
     def task_count(self) -> int:
         return math.prod(counter.length for counter in self.tasks)
 
+    @property
+    def is_straight(self) -> bool:
+        """Whether it has no loop at all."""
+        before, task = self.blocks
+        return not self.tasks and not any(isinstance(item, Loop) for item in (*before, *task))
+
     def __str__(self) -> str:
         before, task = self.blocks
         tasks = " x ".join(str(counter.length) for counter in self.tasks) or "1"
@@ -70,11 +77,36 @@ class Nest:
         return before, task
 
 
+class RadixSort(NamedTuple):
+    """Fills each row of `order` with the places that sort those of `words`. Rows lie in memory
+    one after another, and `pairs` has room for two of each."""
+
+    words: Sequence[Buffer]
+    order: Buffer
+    pairs: Buffer
+    length: int
+
+    @property
+    def task_count(self) -> int:
+        return math.prod(self.order.shape) // self.length
+
+    @property
+    def digit_bits(self) -> int:
+        return 11 if self.length >= _LONG_ROW else 8
+
+    def __str__(self) -> str:
+        bits = f"{32 * len(self.words)} bits, {self.digit_bits} at a time"
+        return f"{self.task_count} tasks\n  radix sort of {self.length} keys of {bits}"
+
+
 class Kernel(NamedTuple):
     """Its buffers are the group's inputs, its outputs, and `scratch`."""
 
-    nests: Sequence[Nest]
+    nests: Sequence[Nest | RadixSort]
     scratch: Sequence[Buffer]
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.nests))
 
 
 def _place(roots: Iterable[Node], opened: frozenset[Counter], done: set[Node]) -> Block:

@@ -34,6 +34,7 @@ _AT = {field: offset for (_, field), offset in OFFSETS.items()}
 # Waking a thread for less than this lost time; and the least work that a thread takes at once.
 _NANOSECONDS_A_THREAD, _NANOSECONDS_A_TURN = 25_000, 4_000
 _TURNS_A_THREAD = 8
+_WHEN_AWAKE = 8  # so many times less work is worth a thread that has not gone to sleep
 
 _SHARING = """
 declare ptr @calloc(i64, i64)
@@ -180,11 +181,12 @@ class Launch(NamedTuple):
     function: str
     tasks: int
     nanoseconds: float
+    is_repeated: bool = False  # in a loop, so that threads are still awake from the last time
 
     @property
     def threads(self) -> int:
         """The most that are worth waking."""
-        return threads(self.nanoseconds, self.tasks)
+        return threads(self.nanoseconds * (_WHEN_AWAKE if self.is_repeated else 1), self.tasks)
 
 
 def threads(nanoseconds: float, tasks: int) -> int:
@@ -201,14 +203,29 @@ def api_version() -> tuple[int, int]:
     return major, minor
 
 
-def handler(launches: Sequence[Launch], inputs: int, outputs: int) -> str:
-    """It runs each nest after the one before has ended."""
-    b, frame = Builder({}), Register("ptr", 0, "%frame")
+def launch(b: Builder, job: Launch, frame: Register, buffers: Register) -> None:
+    """Returns when all its tasks have ended."""
+    if job.threads == 1:
+        b.do(f"call void @{job.function}({buffers}, i64 0, i64 {job.tasks})")
+        return
+    least = max(1, int(job.tasks * min(_NANOSECONDS_A_TURN / job.nanoseconds, 1 / job.threads)))
+    sizes = f"i64 {job.tasks}, i64 {job.threads}, i64 {least}"
+    b.do(f"call void @share({frame}, ptr @{job.function}, {buffers}, {sizes})")
+    numbers = _AT | {"turns": _TURNS_A_THREAD}
+    b.declarations["share"] = re.sub(r"\$(\w+)", lambda found: str(numbers[found[1]]), _SHARING)
+
+
+def handler(
+    launches: Sequence[Launch], inputs: int, outputs: int, declarations: dict[str, str]
+) -> str:
+    """It runs each nest after the one before has ended. XLA's frame is just before the buffers."""
+    b, frame = Builder(declarations), Register("ptr", 0, "%frame")
 
     def field(pointer: Register, name: str) -> Register:
         return b.load(b.offset(pointer, "i8", _AT[name]), "ptr")
 
-    b.do(f"%buffers = alloca ptr, i32 {inputs + outputs}")
+    b.store(frame, table := b.allocate(8 * (1 + inputs + outputs)))
+    buffers = b.offset(table, "ptr", 1)
     extension = field(frame, "extension_start")
     with b.when(b.new("i1", 0, f"icmp ne {extension}, null")):  # XLA asks for the version
         version = b.offset(field(extension, "metadata"), "i8", _AT["api_version.major_version"])
@@ -219,17 +236,7 @@ def handler(launches: Sequence[Launch], inputs: int, outputs: int) -> str:
     for number in range(inputs + outputs):
         own, place = (lists[0], number) if number < inputs else (lists[1], number - inputs)
         data = field(b.load(b.offset(own, "ptr", place), "ptr"), "data")
-        b.store(data, b.offset(Register("ptr", 0, "%buffers"), "ptr", number))
-    for launch in launches:
-        name, tasks = launch.function, launch.tasks
-        if launch.threads == 1:
-            b.do(f"call void @{name}(ptr %buffers, i64 0, i64 {tasks})")
-        else:
-            least = max(1, int(tasks * _NANOSECONDS_A_TURN / launch.nanoseconds))
-            sizes = f"i64 {tasks}, i64 {launch.threads}, i64 {least}"
-            b.do(f"call void @share({frame}, ptr @{name}, ptr %buffers, {sizes})")
-    text = b.function(f"ptr @{HANDLER}({frame})", Register("ptr", 0, "null"))
-    if all(launch.threads == 1 for launch in launches):
-        return text
-    numbers = _AT | {"turns": _TURNS_A_THREAD}
-    return text + re.sub(r"\$(\w+)", lambda found: str(numbers[found[1]]), _SHARING)
+        b.store(data, b.offset(buffers, "ptr", number))
+    for job in launches:
+        launch(b, job, frame, buffers)
+    return b.function(f"ptr @{HANDLER}({frame})", Register("ptr", 0, "null"))

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from hlopass.cpu.codegen import costs, schedules
+from hlopass.cpu.codegen import costs, nesting, schedules
 from support import ROOT, assert_close, python, whole
 from support.kernels import forced
 from support.shapes import PROGRAMS
@@ -36,7 +36,7 @@ def test_each_width(name, dtype):
 def test_the_schedules_that_are_seldom_best(monkeypatch, name, rank):
     def ranked(group):
         found = list(schedules.candidates(group))
-        kernel = schedules.kernel(group, schedule := found[-rank % len(found)])
+        kernel = nesting.kernel(group, schedule := found[-rank % len(found)])
         return costs.Choice(schedule, kernel, costs.estimate(kernel.nests[0]))
 
     monkeypatch.setattr("hlopass.cpu.kernels.best", ranked)
