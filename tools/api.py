@@ -15,6 +15,7 @@ hlopass.analysis.constants hlopass.analysis.costs
 hlopass.analysis.memory hlopass.analysis.producers hlopass.analysis.value_numbering
 hlopass.transform.arrays hlopass.transform.hints hlopass.transform.picking
 hlopass.transform.sealing hlopass.transform.slicing hlopass.transform.tiling
+hlopass.transform.vectorizing
 hlopass.cpu.baseline hlopass.cpu.fusion hlopass.cpu.kernels hlopass.cpu.threads
 hlopass.cpu.thresholds hlopass.cpu.ynnpack
 hlopass.gpu.cutile hlopass.gpu.hardware hlopass.gpu.streams

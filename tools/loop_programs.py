@@ -2,6 +2,7 @@
 
 import dataclasses
 import random
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -50,7 +51,9 @@ class LoopProgram:
     def outcome(self) -> str:
         """`failed`, or else whether it had a `whole loop` or `none`."""
         args = self.arguments()
-        ours = hlopass.jit(self, pipeline=self.pipeline).lower(*args)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*changed nothing", hlopass.PassWarning)
+            ours = hlopass.jit(self, pipeline=self.pipeline).lower(*args)
         pairs = zip(ours.compile()(*args), jax.jit(self)(*args), strict=True)
         if not all(np.array_equal(*pair) for pair in pairs):
             return "failed"

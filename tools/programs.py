@@ -54,6 +54,10 @@ def _kernel_gradient(x: Array, spread: int) -> Array:
     return lax.conv_general_dilated(x, gradient, (1,), [(2, 2)], (spread,), None, _BACKWARDS)
 
 
+def _by_chosen_matrix(x: Array) -> Array:
+    return jax.vmap(lambda row: jnp.where(row[0] > 0, x, x * x) @ row)(x)
+
+
 def _ranks(x: Array, axis: tuple[int, ...]) -> Array:
     return jnp.argsort(jnp.argsort(x, axis[-1]), axis[-1])
 
@@ -130,6 +134,13 @@ ALGEBRA: dict[str, Callable[..., Array]] = {
     "ranks": _ranks,
     "order from ranks": lambda x, axis: jnp.argsort(_ranks(x, axis), axis[-1]),
     "among the best": lambda x, axis: _ranks(x, axis) < 2,
+    "one hot": lambda x, axis: (
+        jax.nn.one_hot((y := _rows(x))[:, 0].astype(int), len(y), dtype=y.dtype) @ y
+    ),
+    "band": lambda x, axis: (jnp.eye(len(y := _rows(x)), k=1) - jnp.eye(len(y))) @ y.astype(float),
+    "chosen matrix": lambda x, axis: _by_chosen_matrix(_rows(x)),
+    "complex product": lambda x, axis: (y := _rows(x) * (1 + 2j)) @ (y * y).T,
+    "guarded update": lambda x, axis: jnp.where(x.max() > 1, x.at[0].set(x[-1]), x),
 }
 _NEED_ELEMENTS = (
     *("max", "min", "argmax", "argmin", "range", "logsumexp", "picked", "product"),
@@ -219,6 +230,8 @@ def aimed(dtype: str) -> list[Program]:
         dataclasses.replace(program((3, 37), "add", "dense"), context="loop"),
         program((3, 37), "add", "least", "ranks", "order from ranks"),
         program((3, 37), "add", "among the best"),
+        program((37, 5), "add", "one hot", "band", "complex product"),
+        program((37, 5), "add", "chosen matrix", "guarded update"),
     ]
 
 

@@ -467,3 +467,14 @@ def select_before_update(draw: Draw) -> Sample:
     loop = f"lax.fori_loop(0, 50, {step}(a[0] + 1), lambda: a), a)"
     shapes = [(batch, length, width), (batch, "int32")]
     return Sample(f"jax.vmap(lambda a, k: {loop})(x, y)", shapes, draw.choice(NUMBERS))
+
+
+def batch_loops(draw: Draw) -> Sample:
+    width, steps = draw.between(1, 200), draw.between(16, 20_000)
+    noise = "jax.random.normal(jax.random.fold_in(jax.random.key(0), u.argmax()), u.shape)"
+    ahead = draw.one(
+        "jnp.tanh(y @ u)", "jax.nn.softmax(u)", "jnp.sin(u) ** 2", "jnp.sort(u)", noise
+    )
+    step = draw.one(f"(s, {ahead})", f"((0.9 * s + {ahead}).astype(s.dtype), s[0])")
+    source = f"lax.scan(lambda s, u: {step}, x[0], x)[1]"
+    return Sample(source, [(steps, width), (width, width)], draw.choice(FLOATS))

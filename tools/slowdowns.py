@@ -25,14 +25,14 @@ from hlopass.pipeline import building
 from hlopass.pipeline.steps import PassStep
 
 MIN_RATIO = 0.9
-KERNELS = "outline-kernels"  # a pass with no rules
+KERNELS, BATCHING = "outline-kernels", "batch-loops"  # passes with no rules
 # Each run is made only if the one before it came out below this.
 _RUNS = ((0.02, 3, 1.1), (0.15, 5, 0.95), (1.0, 9, 0))  # seconds, rounds, ratio
 
 
 def rules() -> list[str]:
     steps = (step for step in building.build("default") if isinstance(step, PassStep))
-    return [rule.name for step in steps for rule in step.options.rules] + [KERNELS]
+    return [rule.name for step in steps for rule in step.options.rules] + [BATCHING, KERNELS]
 
 
 def drawn(rule: str, seed: int, index: int) -> Sample:

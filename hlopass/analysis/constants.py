@@ -28,10 +28,17 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "GT": np.greater, "GE": np.greater_equal,
 }  # fmt: skip
 _ON_FLOATS: dict[str, Callable[..., Any]] = {"divide": np.divide, "power": np.power}
-_WAVES = {"sine": np.sin, "cosine": np.cos, "floor": np.floor, "ceil": np.ceil}
+_WAVES: dict[str, Callable[..., Any]] = {
+    "sine": np.sin,
+    "cosine": np.cos,
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+_WAVES |= {"round_nearest_even": np.rint}
 _ARITHMETIC = {name: getattr(np, name) for name in ("add", "subtract", "multiply", "divide")}
 _KNOWN = {*_FUNCTIONS, "compare", "convert", "constant", "iota"}
 _KNOWN |= {"concatenate", "reshape", "reverse", "slice"}
+_APPROXIMATED = {*_KNOWN, *_WAVES, *_ARITHMETIC, "fma", "bitcast_convert"}
 
 
 def elementwise(op: Op, operands: Sequence[np.ndarray]) -> np.ndarray | None:
@@ -84,10 +91,14 @@ def approximated(value: Value, is_precise: bool = False) -> np.ndarray | None:
             found: Any = terms.sum(op.axes, float)
         elif (name := op.name.removeprefix("stablehlo.")) in _WAVES:
             found = _WAVES[name](operands[0].astype(float))
+        elif name == "fma":
+            found = operands[0].astype(float) * operands[1] + operands[2]
+        elif name == "bitcast_convert" and value.shape == op.operands[0].shape:
+            found = operands[0].astype(op.operands[0].dtype).view(value.dtype)
         elif is_precise and name in _ARITHMETIC and value.dtype.kind == "f":
             found = _ARITHMETIC[name](*(x.astype(float) for x in operands))
         else:
-            found = _evaluated(op, operands)
+            found = None if name == "bitcast_convert" else _evaluated(op, operands)
         if found is None:
             raise Declined("it is not known")
         return np.asarray(found, float if is_precise and value.dtype.kind == "f" else value.dtype)
@@ -105,7 +116,7 @@ def is_closed(value: Value) -> bool:
             continue
         if op is None or len(seen) > _MAX_OPS or op.results[0].dtype.kind not in "biuf":
             return False
-        is_known = op.name.removeprefix("stablehlo.") in {*_KNOWN, *_WAVES, *_ARITHMETIC}
+        is_known = op.name.removeprefix("stablehlo.") in _APPROXIMATED
         is_sum = isinstance(op, Reduce) and op.is_sum and op.result.dtype.kind == "f"
         if not (is_known or is_move(op) or is_sum) or op.result.size > _MAX_ELEMENTS:
             return False

@@ -33,6 +33,7 @@ _NARROW = re.compile(r"(?<=[<x])(?:bf16|f16|f32|f8E\w+)(?=>)")
 _ISLANDS = {"chlo.next_after", "sdy.constant"} | kinds.named(
     "stablehlo", "bitcast_convert constant custom_call rng_bit_generator"
 )
+_TARGET, _LAPACK = "call_target_name", re.compile("lapack_[sd](getrf|potrf|trsm|geqrf|orgqr)_ffi")
 _ADDS = kinds.named("stablehlo", "add subtract")
 _PRODUCTS = kinds.named("stablehlo", "convolution dot dot_general") | {"chlo.ragged_dot"}
 _REDUCTIONS = kinds.named(
@@ -89,11 +90,24 @@ def _inlined(original: ir.Module) -> ir.Module:
     return module
 
 
+def _routine(op: ir.Operation) -> str | None:
+    """Of those of LAPACK's that a kernel may hold."""
+    is_call = op.name == "stablehlo.custom_call"
+    found = _LAPACK.fullmatch(op.attributes[_TARGET].value) if is_call else None
+    return found[1] if found else None
+
+
+def _is_island(op: ir.Operation) -> bool:
+    return op.name in _ISLANDS and not _routine(op)
+
+
 def _widen(module: ir.Module) -> dict[ir.Value, np.dtype]:
     """Returns the dtype that each floating-point value had."""
     wide = functools.cache(lambda type: ir.Type.parse(_NARROW.sub("f64", str(type))))
     ops = raw.walk(module.operation)
-    islands = [(op, [value.type for value in op.operands]) for op in ops if op.name in _ISLANDS]
+    for op in filter(_routine, ops):
+        op.attributes[_TARGET] = ir.StringAttr.get(f"lapack_d{_routine(op)}_ffi")
+    islands = [(op, [value.type for value in op.operands]) for op in ops if _is_island(op)]
     dtypes = {}
     for op in ops:
         arguments = [arg for region in op.regions for block in region for arg in block.arguments]
@@ -101,7 +115,7 @@ def _widen(module: ir.Module) -> dict[ir.Value, np.dtype]:
             spec = values.spec_of(value.type)
             if spec is not None and jnp.issubdtype(spec.dtype, jnp.inexact):
                 dtypes[value] = spec.dtype
-            if op.name not in _ISLANDS:
+            if not _is_island(op):
                 value.set_type(wide(value.type))
         if op.name == "func.func":
             op.attributes["function_type"] = ir.TypeAttr.get(
@@ -167,6 +181,10 @@ class _Noise:
             or (self.kept is not None and y not in self.kept)
         ):
             return
+        if (routine := _routine(op)) and y == op.results[0]:  # its error is one in its matrix
+            size = self.emit(op, _backward_error, op.operands[0], routine=routine)
+            matrix = self.emit(op, _disturbed, op.operands[0], size, seed, dtype=dtype)
+            op.operands[0] = self.emit(op, _unsettled, matrix, seed, routine=routine)
         if (size := self.size_of(op, y, before)) is None:
             return
         noisy = self.emit(before, _disturbed, y, size, seed, dtype=dtype)
@@ -203,7 +221,9 @@ class _Noise:
         if not reducer.isdisjoint(_ROUNDING):  # such as a product: each term adds an error
             terms = values.spec_of(op.operands[0].type)
             return self.emit(before, _compounded, y, terms=1 if terms is None else terms.size)
-        return y if op.name in _ROUNDING else None
+        if _routine(op) == "orgqr":
+            return self.emit(before, _largest, y)
+        return y if op.name in _ROUNDING or _routine(op) else None
 
     def emit(
         self, before: ir.Operation, function: Callable[..., Any], *operands: ir.Value, **static: Any
@@ -255,6 +275,28 @@ def _is_short(x: jax.Array, dtype: np.dtype) -> jax.Array:
 
 def _largest(x: jax.Array) -> jax.Array:
     return jnp.full_like(x, jnp.abs(x).max(initial=0))
+
+
+def _backward_error(a: jax.Array, routine: str) -> jax.Array:
+    """It has many digits, since a division of short numbers rounds too."""
+    size = jnp.abs(a)
+    if routine == "potrf":
+        roots = jnp.sqrt(jnp.diagonal(size, axis1=-2, axis2=-1))
+        size = roots[..., None] * roots[..., None, :]
+    elif routine in ("getrf", "geqrf"):
+        size = jnp.broadcast_to(size.max(-2, keepdims=True, initial=0), a.shape)
+    return size * (2 + 2**-40)
+
+
+def _unsettled(a: jax.Array, seed: jax.Array, routine: str) -> jax.Array:
+    """No two LAPACKs agree on the factors of a matrix that is not finite, nor on which infinities
+    and NaNs a singular one gives."""
+    noise = jnp.sin((lax.iota(np.uint64, a.size).reshape(a.shape) ** 2 + 1) * seed * 1.0)
+    is_plain = (
+        (a != 0) | ~jnp.eye(*a.shape[-2:], dtype=bool) if routine == "trsm" else jnp.isfinite(a)
+    )
+    is_settled = is_plain.all((-2, -1), keepdims=True) | (seed == 0)
+    return jnp.where(is_settled, a, jnp.where(seed % 4 == 1, np.nan, noise)).astype(a.dtype)
 
 
 def _compounded(x: jax.Array, terms: int) -> jax.Array:

@@ -187,6 +187,8 @@ def _own(op: Op, is_crooked: bool, times: Times) -> Counts:
         yield "tap", size * math.prod(span.size for span in op.spans)
     elif isinstance(op, Sort):
         yield "comparison", size * math.log2(op.length)
+    elif isinstance(op, CustomCall) and not op.lapack_routine:
+        yield "call", size * times["chlo.lgamma"][0]
     elif isinstance(op, CustomCall):
         yield "lapack", math.prod(op.operands[0].shape[:-2])
         yield "product", size * op.operands[0].shape[-1]

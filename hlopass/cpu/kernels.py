@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Collection, Sequence
 
 from ..ir.handles import Op
-from ..ops import Loop
+from ..ops import Loop, Rounded
 from ..pipeline.rewriter import Rewriter
 from ..transform import composites, unrolling
 from .codegen import frames, groups, linking, machines, routines
@@ -67,7 +67,11 @@ def outline(rw: Rewriter, chosen: Sequence[tuple[Group, Choice]]) -> list[Op]:
         )
         for group, choice in chosen
     ]
-    return composites.outline(rw, parts, linking.NAME, linking.VERSION)
+    made = composites.outline(rw, parts, linking.NAME, linking.VERSION)
+    for op in (op for call in made for op in rw.callee(call).walk() if isinstance(op, Rounded)):
+        if op.operands[0].owner or all(user.results for user in op.result.users):
+            rw.replace(op, op.operands[0])  # a product that is not marked is rounded
+    return made
 
 
 def outline_loop(rw: Rewriter, loop: Loop, alike: Collection[Op]) -> Op:

@@ -258,6 +258,15 @@ class Updates:
     min_size, min_ratio = 1 << 8, 16
 
 
+class Hoisting:
+    """Work for all steps at once, before the loop: `batch-loops`."""
+
+    # Of a step: plain ops, in all and for each element that is stored for it to read.
+    min_steps, min_work, min_work_a_read = 32, 48, 12
+    # In elements. A step on larger arrays already fills the lanes.
+    max_step_size, max_size = 128, 1 << 21
+
+
 class Ordering:
     """Another order of products: `reorder-products`."""
 
@@ -322,6 +331,7 @@ class WholeLoops:
     # In steps of a window that a rule would rather take apart.
     max_taps = 1 << 12
     max_ops = 8000
+    max_gain = 10  # no estimate is made, so a greater `min_gain` switches it off
     # What it adds to a first call, for each op and each instruction.
     seconds_an_op, seconds_an_instruction = 3e-4, 1.5e-4
 

@@ -58,7 +58,7 @@ class Loop(Op, names=["stablehlo.while"]):
         return [
             c
             for c, users in read
-            if users and all(isinstance(u, DynamicSlice) and self._is_a_row(u) for u in users)
+            if users and all(isinstance(u, DynamicSlice) and self.direction(u) for u in users)
         ]
 
     @property
@@ -68,18 +68,18 @@ class Loop(Op, names=["stablehlo.while"]):
             c
             for c in self.carries
             if isinstance(op := c.after.owner, DynamicUpdateSlice) and not c.tested.users
-            if op.operands[0] is c.before and c.before.only_user is op and self._is_a_row(op)
+            if op.operands[0] is c.before and c.before.only_user is op and self.direction(op)
             if c.after.only_user is self.body[-1]
         ]
 
-    def _is_a_row(self, op: DynamicSlice | DynamicUpdateSlice) -> bool:
-        """Whether the steps take the rows in turn, forwards or backwards."""
+    def direction(self, op: DynamicSlice | DynamicUpdateSlice) -> int:
+        """1 if the steps take the rows of its array in turn, -1 if backwards, and otherwise 0."""
         whole, counter, count = op.operands[0], self.counter, self.trip_count
         row = op.result if isinstance(op, DynamicSlice) else op.operands[1]
         if counter is None or not whole.ndim or whole.shape[0] != count:
-            return False
-        in_turn = ((1, 0), (-1, count - 1))
-        return row.shape == (1, *whole.shape[1:]) and _line(op.starts[0], counter) in in_turn
+            return 0
+        in_turn: dict[object, int] = {(1, 0): 1, (-1, count - 1): -1}
+        return in_turn.get(_line(op.starts[0], counter), 0) * (row.shape == (1, *whole.shape[1:]))
 
 
 def _integer(value: Value) -> int | None:

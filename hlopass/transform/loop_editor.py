@@ -101,6 +101,16 @@ class LoopEditor(Editor):
         self._changed = True
         return self._handles.op(new)
 
+    def stop_carrying(self, loop: Loop, numbers: Sequence[int]) -> None:
+        """Has the carries at these places stay as they start, and erases what only they needed."""
+        self._check_may_change()
+        end, carries = loop.body[-1], [loop.carries[number] for number in numbers]
+        self._handles.touch([loop, end, *(x for c in carries for x in (c.before, c.after))])
+        for number, carry in zip(numbers, carries, strict=True):
+            self._raw(end).operands[number] = carry.before._unwrap()
+        self._erase_dead([carry.after.owner for carry in carries if carry.after.owner])
+        self._changed |= bool(numbers)
+
     def substitute(self, ops: Sequence[Op], changes: Mapping[Value, Value]) -> None:
         """Has these ops, and those inside them, read other values of the same types."""
         self._check_may_change()

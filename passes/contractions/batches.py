@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax
+import numpy as np
 from jax import lax
 
 from hlopass import Op, Rewriter, Value, rule
@@ -43,6 +44,12 @@ def select_after_product(op: Dot, rw: Rewriter) -> Value:
     (side, values), labels = found, op.indexing.letters
     if not (op.result.size and op.terms) or op.sizes[1:3] == (1, 1):
         rw.decline("it has no matrix")
+    # A product of matrices adds its terms in longer chains than one with a vector does.
+    is_widened = (
+        op.result.dtype == "float32" and rw.target.platform == "cpu" and not rw.allows("fast")
+    )
+    if op.result.is_inexact and op.result.dtype.itemsize > 2 and not is_widened:
+        rw.require_numerics("fast", "its sums would be less accurate")
     rw.weigh(_objection, op, side)
     rw.require_unsharded(op)
     rw.note(
@@ -57,6 +64,7 @@ def select_after_product(op: Dot, rw: Rewriter) -> Value:
         shape=op.result.shape,
         precision=einsums.precision_of(op),
         dtype=op.result.dtype,
+        total=np.dtype(float) if is_widened else None,
     )
 
 
@@ -76,6 +84,7 @@ def _unbatched(
     shape: tuple[int, ...],
     precision: str,
     dtype: Any,
+    total: Any,
 ) -> jax.Array:
     result = tuple(range(len(shape)))
 
@@ -85,9 +94,12 @@ def _unbatched(
         kept = tuple(label for label, drops in zip(sides[0], dropped, strict=True) if not drops)
         return Labelled(array[tuple(0 if drops else slice(None) for drops in dropped)], kept)
 
-    products = [
-        einsums.product(Labelled(x, sides[1]), first(a, True), result, precision, dtype)
-        for a in choices[-2:]
-    ]
-    a, *others = (product.to(result, shape) for product in products)
+    def product(a: jax.Array) -> jax.Array:
+        y, a = (z.astype(total or z.dtype) for z in (x, a))
+        found = einsums.product(
+            Labelled(y, sides[1]), first(a, True), result, precision, total or dtype
+        )
+        return found.to(result, shape).astype(dtype)
+
+    a, *others = map(product, choices[-2:])
     return lax.select(first(choices[0], False).to(result, shape), a, *others) if others else a

@@ -197,7 +197,7 @@ def apply_band(op: Dot, rw: Rewriter) -> Value:
     is_used, length = matrix != 0, matrix.shape[1]
     firsts, lasts = is_used.argmax(1), length - is_used[:, ::-1].argmax(1)
     taps = int((lasts - firsts)[is_used.any(1)].max(initial=1))
-    if taps > Sparse.max_taps:
+    if taps > min(Sparse.max_taps, length - 1):
         rw.decline(f"its band is {taps} wide")
     rw.weigh(_objection, op, side, length / taps, Sparse.min_terms_a_tap, rw.target.platform)
     doubt = np.abs(matrix - _rows(value, op.axes[side].contracting[0], True, rw)).max()

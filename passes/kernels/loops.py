@@ -90,7 +90,7 @@ def _size(op: Op) -> int:
 
 
 def _nanoseconds(op: Op) -> float:
-    if isinstance(op, CustomCall):
+    if isinstance(op, CustomCall) and op.lapack_routine:
         return WholeLoops.lapack * math.prod(op.operands[0].shape[:-2])
     return WholeLoops.op + (kernels.work(op) * WholeLoops.element if _size(op) else 0)
 
@@ -157,15 +157,16 @@ class Loops:
         try:
             contents = Contents(loop, rw)
             rw.weigh(contents.objection)
-            rw.weigh(self._too_long, contents.seconds)
+            rw.weigh(self._objection, contents.seconds)
         except Declined as reason:
             self._explain(reason, loop)
             return None
         return contents
 
-    def _too_long(self, seconds: float) -> str | None:
-        is_late = seconds > self.seconds or self.rw.options.min_gain > WholeLoops.min_nanoseconds
-        return "it would take too long to compile" if is_late else None
+    def _objection(self, seconds: float) -> str | None:
+        if self.rw.options.min_gain > WholeLoops.max_gain:
+            return "it is not expected to gain as much as min_gain"
+        return "it would take too long to compile" if seconds > self.seconds else None
 
     def _inline(self, loop: Op) -> bool:
         pending = [op for op in loop.walk() if op.name == "func.call"]
@@ -186,7 +187,7 @@ class Loops:
         for _, choice in (pair for block in blocks for pair in block):
             seconds += choice.estimate.instructions * WholeLoops.seconds_an_instruction
             seconds += Kernels.seconds_a_kernel
-        rw.weigh(self._too_long, seconds)
+        rw.weigh(self._objection, seconds)
         self.seconds -= seconds
         for block in blocks:
             self.made += kernels.outline(rw, block)

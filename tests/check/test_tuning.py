@@ -15,6 +15,7 @@ from jax import lax
 import hlopass
 from hlopass.check import records, timing, tuning
 from support import assert_close, lowered, normal, python, spec
+from support.rules import RULES
 
 X = normal(999)
 
@@ -74,7 +75,7 @@ def test_a_site_is_timed_with_what_fuses_with_it_and_no_more(clock):
         p = p @ jnp.ones((9, 9))
         return lax.fori_loop(0, 2, lambda _, s: s + jnp.tanh((p * s).sum(1)).sum(), 1.0)
 
-    tuned(f, spec(9, 9))
+    tuned(f, spec(9, 9), pipeline=RULES)
     original = clock.seen[0][0]
     assert "multiply" in original and "tanh" in original
     assert "dot_general" not in original and "while" not in original
@@ -84,9 +85,9 @@ def test_a_warm_start_times_nothing_and_equal_sites_are_timed_once(clock):
     def twice(x):
         return sum_exp(x), sum_exp(jnp.sort(x))
 
-    first = str(tuned(twice))
+    first = str(tuned(twice, pipeline=RULES))
     assert len(clock.seen) == 1
-    assert str(tuned(twice)) == first and len(clock.seen) == 1
+    assert str(tuned(twice, pipeline=RULES)) == first and len(clock.seen) == 1
 
 
 @pytest.mark.parametrize(

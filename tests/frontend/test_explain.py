@@ -82,5 +82,5 @@ def test_a_gain_that_the_level_holds_back_comes_before_other_refusals():
         kept = jnp.sort(x)
         return kept, a @ a @ a[0]
 
-    text = str(hlopass.explain(function, spec(300, 300), spec(10**7)))
+    text = str(hlopass.explain(function, spec(300, 300), spec(10**7), pipeline=RULES))
     assert text.index('numerics="fast"') < text.index("all of its result may be used")

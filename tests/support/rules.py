@@ -44,7 +44,7 @@ def run_both(rule, function, *args, **options):
 def fired(function, *args, **options):
     """By default, with no kernels to go ahead of the rules."""
     report = hlopass.explain(function, *args, **{"pipeline": RULES} | options)
-    return {remark.rule for remark in report.fired}
+    return {remark.rule or remark.pass_name for remark in report.fired}
 
 
 def assert_same_bits(actual, expected):

@@ -17,12 +17,10 @@ import numpy as np
 
 from ...ir.handles import Op, Value
 from ...ops import (
-    Barrier,
     DynamicSlice,
     DynamicUpdateSlice,
     Gather,
     Loop,
-    Marker,
     Role,
     Scatter,
     Slice,
@@ -107,7 +105,7 @@ class _Planner:
         self._pool = collections.defaultdict[object, list[Slot]](list)
         self._same: dict[Value, Value] = {}
         for op in (inner for outer in ops for inner in outer.walk()):
-            if isinstance(op, Barrier | Marker):
+            if isinstance(op, support.ALIASES):
                 self._same |= zip(op.results, op.operands, strict=True)
             elif isinstance(op, Loop) and support.is_control(op):
                 for c in (carry for carry in op.carries if carry.is_invariant):

@@ -13,7 +13,8 @@ import json
 import pathlib
 from typing import NamedTuple
 
-from ... import analysis, ops, storage
+from ... import ops, storage
+from ...analysis import batching
 from . import machines, runtime
 
 VERSION = 1
@@ -27,7 +28,7 @@ class Compiled(NamedTuple):
 @functools.cache
 def _generator() -> str:
     """Its source, since a checkout changes without its version."""
-    folders = (pathlib.Path(file).parent for file in (__file__, ops.__file__, analysis.__file__))
+    folders = (pathlib.Path(file).parent for file in (__file__, ops.__file__, batching.__file__))
     sources = (path.read_bytes() for folder in folders for path in sorted(folder.glob("*.py")))
     versions = [importlib.metadata.version(name) for name in ("llvmlite", "jaxlib")]
     return f"{hashlib.sha256(b''.join(sources)).hexdigest()} {versions} {runtime.api_version()}"

@@ -92,7 +92,7 @@ _ON_FLOATS = _ON_NUMBERS | {
     "round_nearest_even": _primitive("roundeven"), "round_nearest_afz": _primitive("round"),
     "sign": lambda x: (abs(x) > 0).where(x.like(1).apply("copysign", x), x),
     "is_finite": lambda x: abs(x) < math.inf,
-    "real": lambda x: x, "imag": lambda x: x.like(0), "complex": Complex,
+    "rounded": lambda x: x, "real": lambda x: x, "imag": lambda x: x.like(0), "complex": Complex,
     "reduce_precision": _reduce_precision,
 }  # fmt: skip
 _BY_KIND: dict[str, dict[str, Any]] = {

@@ -12,6 +12,7 @@ from ...ir.handles import Op, Value
 from ...ir.kinds import COMMUTATIVE, CONTROL_FLOW, named
 from ...ops import (
     Broadcast,
+    CustomCall,
     Dot,
     Elementwise,
     Reduce,
@@ -23,6 +24,7 @@ from ...ops import (
     Transpose,
     Window,
 )
+from .. import fusion
 from . import dtypes, elementwise, frames
 from .addresses import Buffer
 
@@ -111,6 +113,12 @@ def is_pushed(op: Op) -> bool:
     if not isinstance(op, Scatter):
         return False
     return math.prod(n for n, role in op.indexing.dims if role is Role.REDUCED) > frames.SHORT_AXIS
+
+
+def is_lgamma(op: Op) -> bool:
+    """As JAX 0.12 has it: a call of the C library's."""
+    is_named = isinstance(op, CustomCall) and op.target == "cpu_lgamma_ffi"
+    return is_named and len(op.operands) == 1 and fusion.is_wide(op.result)
 
 
 def is_mask(op: Op | None) -> bool:

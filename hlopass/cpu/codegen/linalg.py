@@ -46,9 +46,14 @@ def _transposed(a: Iterable[Iterable[Node]]) -> Matrix:
 
 
 def _less(x: Node, a: Iterable[Node], b: Iterable[Node]) -> Node:
-    """`x - a @ b`, over the shorter of the two."""
+    """`x - a @ b`, over the shorter of the two. The sum starts from +0."""
     terms = list(map(operator.mul, a, b))
-    return x - functools.reduce(operator.add, terms) if terms else x
+    return x - (functools.reduce(operator.add, terms) + 0) if terms else x
+
+
+def _scaled(x: Node, by: Node) -> Node:
+    """As OpenBLAS has it, where a pivot is infinite: 0 times anything is 0."""
+    return by.eq(0).where(0, x * by)
 
 
 def _first_failure(failures: Sequence[Node]) -> Node:
@@ -80,7 +85,7 @@ def _getrf(a: Matrix) -> tuple[Matrix, list[Node], Node]:
             a[j], a[i] = list(map(swap, a[i], a[j])), list(map(swap, top, a[i]))
         scale = (greatest >= tiny).where(1 / a[j][j], 1)
         for row in a[j + 1 :]:
-            row[j] *= scale
+            row[j] = _scaled(row[j], scale)
         pivots.append(pivot)
         failures.append(greatest.eq(0))
     return a, pivots, _first_failure(failures)
@@ -94,7 +99,7 @@ def _potrf(a: Matrix, uplo: str) -> tuple[Matrix, Node]:
         failures.append(square <= 0)
         own[j] = square.apply("sqrt")
         for row in a[j + 1 :]:
-            row[j] = _less(row[j], row[:j], own) * (1 / own[j])
+            row[j] = _scaled(_less(row[j], row[:j], own), 1 / own[j])
     return a if uplo == "L" else _transposed(a), _first_failure(failures)
 
 

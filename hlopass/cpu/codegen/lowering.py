@@ -35,7 +35,18 @@ from ...ops import (
     Structured,
     Window,
 )
-from . import complexes, dtypes, elementwise, frames, groups, indices, instances, linalg, sorting
+from . import (
+    complexes,
+    dtypes,
+    elementwise,
+    frames,
+    functions,
+    groups,
+    indices,
+    instances,
+    linalg,
+    sorting,
+)
 from .addresses import ORIGIN, Addressing, Buffer
 from .complexes import Complex
 from .dtypes import Scalar
@@ -147,6 +158,9 @@ class Lowering:
             if frames.span(length := value.shape[op.axis]) != length:
                 count += dtypes.parts(self.addressing.load(ORIGIN, ()))[0].to(count.dtype)
             return dtypes.rounded(dtypes.converted(count, value.dtype), value.dtype)
+        if groups.is_lgamma(op):
+            x = yield op.operands[0], place
+            return functions.from_library("lgamma", None, x, x)
         if isinstance(op, Sort) or instances.is_lapack(op):
             return (yield from self._of_instance(op, value, place))
         if isinstance(op, Scatter):

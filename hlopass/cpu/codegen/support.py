@@ -10,23 +10,26 @@ from ...ir.handles import Op, Value
 from ...ir.kinds import named
 from ...ops import (
     Barrier,
+    Boundary,
     Concatenate,
     Constant,
     CustomCall,
     Dot,
     Elementwise,
     Loop,
-    Marker,
     Reduce,
     Reducing,
     Scatter,
     Sort,
+    Stored,
     Structured,
     Window,
 )
 from .. import fusion
 from . import dtypes, elementwise, frames, groups, instances, linalg, weights
 
+# Their results are their operands, in memory.
+ALIASES = Barrier | Boundary | Stored
 _OTHERS = named(
     "stablehlo",
     "concatenate constant dot_general dynamic_slice dynamic_update_slice gather iota pad reduce "
@@ -42,7 +45,7 @@ def is_control(op: Op) -> bool:
     """Whether only a whole loop can hold it."""
     if isinstance(op, Loop):
         return not is_unrolled(op)
-    return op.name in ("stablehlo.case", "stablehlo.return") or isinstance(op, Barrier | Marker)
+    return op.name in ("stablehlo.case", "stablehlo.return") or isinstance(op, ALIASES)
 
 
 def is_unrolled(loop: Loop) -> bool:
@@ -77,8 +80,8 @@ def _require_arrays(op: Op, may_be_empty: bool) -> None:
 def require_support(op: Op) -> None:
     """Declines unless a group can hold the op."""
     is_known = op.name in groups.VIEWS or op.name in _OTHERS or isinstance(op, Elementwise)
-    is_known &= isinstance(op, Structured) and not isinstance(op, Marker)
-    if not (is_known or isinstance(op, Loop) or instances.is_lapack(op)):
+    is_known &= isinstance(op, Structured) and not isinstance(op, ALIASES)
+    if not (is_known or isinstance(op, Loop) or instances.is_lapack(op) or groups.is_lgamma(op)):
         name = op.target if isinstance(op, CustomCall) else op.name
         raise Declined(f"a kernel cannot hold a {name}")
     has_no_terms = isinstance(op, Dot | Reduce) and not is_empty(op)
@@ -96,7 +99,7 @@ def require_support(op: Op) -> None:
         _require_plain_reducer(op)
     elif isinstance(op, Loop):
         _require_few_exact_steps(op)
-    elif isinstance(op, CustomCall):
+    elif instances.is_lapack(op):
         linalg.require_support(op)
     elif isinstance(op, Sort) and any(_has_lost_bits(op, *key) for key in op.keys):
         raise Declined("it tells the NaNs of a 16-bit float apart")

@@ -8,7 +8,7 @@ from ...ir.kinds import TRANSCENDENTAL, named
 from ...ops import Constant, CustomCall, Dot, Iota, Loop, Reduce, Role, Sort, Window
 from . import frames, groups, instances
 
-_WEIGHTS = dict.fromkeys(TRANSCENDENTAL, 24) | dict.fromkeys(
+_WEIGHTS = dict.fromkeys(TRANSCENDENTAL | CustomCall.names, 24) | dict.fromkeys(
     named("stablehlo", "divide remainder rsqrt sqrt gather"), 5
 )
 _RADIX = 100
@@ -32,7 +32,7 @@ def weight(op: Op) -> int:
     if isinstance(op, Sort):
         network = (op.length.bit_length() ** 2 // 4) * (5 + 2 * len(op.operands))
         return _RADIX if instances.is_long_sort(op) else network
-    if isinstance(op, CustomCall):
+    if instances.is_lapack(op):
         return op.operands[0].shape[-1] * (1 if op.lapack_routine in ("trsm", "potrf") else 3)
     width = 3 if op.results[0].dtype.kind == "c" else 1
     return 0 if is_trivial(op) else _WEIGHTS.get(op.name, 1) * width

@@ -100,3 +100,17 @@ def test_what_is_left_to_lapack(shape, dtype, numerics, reason):
 
 def test_the_default_takes_a_batch():
     assert "lapack" not in hlopass.jit(jnp.linalg.inv).lower(spec(999, 3, 3)).compile().as_text()
+
+
+@pytest.mark.parametrize("function", [jnp.linalg.inv, jnp.linalg.slogdet, jnp.linalg.qr])
+def test_verify_knows_how_lapack_rounds(function):
+    report = hlopass.verify(function, normal(300, 5, 5))
+    assert report.ok and "changed nothing" not in str(report), report
+
+
+def test_verify_finds_a_solve_that_is_slightly_wrong():
+    skewed = hlopass.replace(jnp.tanh, lambda x: jnp.tanh(x) * 1.0001, numerics="rounding")
+    report = hlopass.verify(
+        lambda a: jnp.linalg.inv(jnp.tanh(a)), normal(9, 3, 3), pipeline=[skewed]
+    )
+    assert report.status == "failed"

@@ -1,6 +1,5 @@
-"""`simplify-loops`."""
+"""A masked update of a loop's carry, which would otherwise be copied at each step."""
 
-import dataclasses
 from typing import Any
 
 import jax
@@ -11,8 +10,6 @@ from hlopass import Op, Rewriter, Value, rule
 from hlopass.analysis.batching import without_idle_selects
 from hlopass.cpu.thresholds import Updates
 from hlopass.ops import DynamicUpdateSlice, Scatter
-
-from .common.consistency import ConsistentPass
 
 
 def _updated_side(op: Op) -> int | None:
@@ -107,11 +104,3 @@ def _masked(
     zero = np.array(complex(-0.0, -0.0) if table.dtype.kind == "c" else -0.0).astype(table.dtype)
     idle = there(table) if is_set else lax.broadcast(zero, updates.shape)
     return _choose(there(mask), updates, idle, is_kept)
-
-
-@dataclasses.dataclass(frozen=True)
-class SimplifyLoops(ConsistentPass):
-    """Keep a loop's carries in place"""
-
-    rules = (select_before_update,)
-    default_position = 10
