@@ -3,11 +3,12 @@
     python tools/benchmark.py [name ...]
 
 A name is a suite, a program, `memory`, `dispatch` or `pipeline`; the default is all. A miss gives
-exit status 1.
+exit status 1. `calls` is how many it takes until hlopass has made up for its longer compiling.
 """
 
 import argparse
 import functools
+import math
 import os
 import pathlib
 import platform
@@ -27,11 +28,15 @@ from jax.extend.mlir import ir
 from workloads import (
     algebra,
     applications,
+    ensembles,
+    everyday,
     grids,
     layers,
     libraries,
+    more_libraries,
     per_row,
     reductions,
+    reports,
     rivals,
     simulations,
 )
@@ -43,6 +48,10 @@ from hlopass.cpu.codegen import linking
 from hlopass.pipeline.runner import Pipeline
 
 SUITES = {
+    "everyday": everyday.SUITE,
+    "more_libraries": more_libraries.SUITE,
+    "reports": reports.SUITE,
+    "ensembles": ensembles.SUITE,
     "reductions": reductions.SUITE,
     "libraries": libraries.SUITE,
     "algebra": algebra.SUITE,
@@ -78,6 +87,21 @@ def require_close(actual: Any, expected: Any, tolerance: float) -> None:
         np.testing.assert_allclose(np.asarray(got, complex), wanted, tolerance, tolerance * scale)
 
 
+def agrees(actual: Any, expected: Any, tolerance: float | None) -> bool:
+    """Integers exactly, and floats element by element or else in the norm."""
+    for got, wanted in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+        a, b = np.asarray(got, complex).ravel(), np.asarray(wanted, complex).ravel()
+        if not jnp.issubdtype(wanted.dtype, jnp.inexact):
+            is_close = np.array_equal(got, wanted)
+        elif tolerance is None:
+            is_close = np.allclose(a, b, 1e-4, 1e-4 * np.nanmax(np.abs(b)), equal_nan=True)
+        else:
+            is_close = bool(np.linalg.norm(a - b) <= tolerance * np.linalg.norm(b))
+        if not is_close:
+            return False
+    return True
+
+
 def streaming(size: int) -> Callable[[], Any]:
     """A program that only reads and writes so many bytes in all: the machine's limit."""
     return functools.partial(jax.jit(jnp.negative), jnp.ones(size // 8, jnp.float32))
@@ -95,10 +119,10 @@ def time_workload(
     jitted = hlopass.jit(workload.function, **settings)
     ours, our_seconds = compiled(jitted, args)
     expected = plain(*args)
-    require_close(ours(*args), expected, 1e-4)
+    is_right = agrees(ours(*args), expected, workload.tolerance)
 
     others: dict[str, Callable[[], Any]] = {}
-    remark = ""
+    remark = "" if is_right else "   THE RESULTS DIFFER"
     if flags.rivals and (enzyme := rivals.enzyme(workload.function)):
         try:
             require_close(enzyme(*args), expected, 1e-3)
@@ -122,7 +146,7 @@ def time_workload(
     allowed = plain_seconds + MAX_EXTRA_COMPILE_SECONDS
     if linking.TARGET_PREFIX in ours.as_text():
         allowed = max(MAX_KERNEL_SECONDS, MAX_KERNEL_COMPILE_RATIO * plain_seconds)
-    is_met = not is_slower and (flags.tune or our_seconds <= allowed)
+    is_met = is_right and not is_slower and (flags.tune or our_seconds <= allowed)
     ratios = {who: speedup(rounds, index) for index, who in enumerate(others, 2)}
     if workload.by_hand:  # apart, since whichever follows jax.jit finds the caches cold
         by_hand = functools.partial(jax.jit(workload.by_hand), *args)
@@ -133,7 +157,10 @@ def time_workload(
         is_met &= ratio >= ratios.get("by hand", 0)
     label = "control" if workload.is_control else f"{workload.goal:g}x" if workload.goal else ""
     line = f"{name:26}" + "".join(f"{t * 1e3:11.3f}" for t in np.median(rounds[:, :2], axis=0))
-    line += f"{ratio:8.2f}x{label:>9}{plain_seconds:6.2f}{extra:+6.2f}   {before:,} -> {after:,}"
+    line += f"{ratio:8.2f}x{label:>9}{plain_seconds:6.2f}{extra:+6.2f}"
+    saved = float(np.median(rounds[:, 0] - rounds[:, 1]))
+    line += f"{max(1, math.ceil(extra / saved)) if ratio > 1.05 and saved > 0 else '':>7}"
+    line += f"   {before:,} -> {after:,}"
     line += "".join(f"   {who} {theirs:.2f}x" for who, theirs in ratios.items())
     if flags.verify:
         verdict = hlopass.verify(jitted, *arrays)
@@ -144,11 +171,12 @@ def time_workload(
 
 def time_suite(title: str, suite: Suite, names: list[str], flags: argparse.Namespace) -> bool:
     columns = f"{'jax.jit ms':>11}{'hlopass ms':>11}{'ratio':>9}{'goal':>9}{'compile s':>12}"
-    print(f"{title:26}{columns}   temporary bytes")
+    print(f"{title:26}{columns}  calls   temporary bytes")
     results = {}
     for name in names:
         try:
-            results[name] = time_workload(name, suite[name], flags)
+            with jax.enable_x64(suite[name].is_wide):
+                results[name] = time_workload(name, suite[name], flags)
         except ModuleNotFoundError as error:
             print(f"{name:26}left out: no {error.name}; install tools/workloads/requirements.txt")
     is_met = all(is_met for _, is_met in results.values())

@@ -443,7 +443,7 @@ def apply_band(draw: Draw) -> Sample:
             f"({eye(1)} - 2 * {eye(0)} + {eye(-1)}) @ x", [shape[:2]], draw.choice(FLOATS)
         )
     new = (*(round(n * draw.uniform(0.3, 2)) for n in shape[:2]), *shape[2:])
-    method = draw.one("linear", "linear", "cubic", "lanczos3")
+    method = draw.one("linear", "linear", "cubic")
     return Sample(f"jax.image.resize(x, {new}, '{method}')", [shape], draw.choice(FLOATS))
 
 

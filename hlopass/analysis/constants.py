@@ -34,11 +34,10 @@ _WAVES: dict[str, Callable[..., Any]] = {
     "floor": np.floor,
     "ceil": np.ceil,
 }
-_WAVES |= {"round_nearest_even": np.rint}
 _ARITHMETIC = {name: getattr(np, name) for name in ("add", "subtract", "multiply", "divide")}
 _KNOWN = {*_FUNCTIONS, "compare", "convert", "constant", "iota"}
 _KNOWN |= {"concatenate", "reshape", "reverse", "slice"}
-_APPROXIMATED = {*_KNOWN, *_WAVES, *_ARITHMETIC, "fma", "bitcast_convert"}
+_APPROXIMATED = {*_KNOWN, *_WAVES, *_ARITHMETIC}
 
 
 def elementwise(op: Op, operands: Sequence[np.ndarray]) -> np.ndarray | None:
@@ -91,14 +90,10 @@ def approximated(value: Value, is_precise: bool = False) -> np.ndarray | None:
             found: Any = terms.sum(op.axes, float)
         elif (name := op.name.removeprefix("stablehlo.")) in _WAVES:
             found = _WAVES[name](operands[0].astype(float))
-        elif name == "fma":
-            found = operands[0].astype(float) * operands[1] + operands[2]
-        elif name == "bitcast_convert" and value.shape == op.operands[0].shape:
-            found = operands[0].astype(op.operands[0].dtype).view(value.dtype)
         elif is_precise and name in _ARITHMETIC and value.dtype.kind == "f":
             found = _ARITHMETIC[name](*(x.astype(float) for x in operands))
         else:
-            found = None if name == "bitcast_convert" else _evaluated(op, operands)
+            found = _evaluated(op, operands)
         if found is None:
             raise Declined("it is not known")
         return np.asarray(found, float if is_precise and value.dtype.kind == "f" else value.dtype)

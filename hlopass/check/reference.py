@@ -293,7 +293,7 @@ def _unsettled(a: jax.Array, seed: jax.Array, routine: str) -> jax.Array:
     and NaNs a singular one gives."""
     noise = jnp.sin((lax.iota(np.uint64, a.size).reshape(a.shape) ** 2 + 1) * seed * 1.0)
     is_plain = (
-        (a != 0) | ~jnp.eye(*a.shape[-2:], dtype=bool) if routine == "trsm" else jnp.isfinite(a)
+        (a != 0) | ~jnp.eye(a.shape[-1], dtype=bool) if routine == "trsm" else jnp.isfinite(a)
     )
     is_settled = is_plain.all((-2, -1), keepdims=True) | (seed == 0)
     return jnp.where(is_settled, a, jnp.where(seed % 4 == 1, np.nan, noise)).astype(a.dtype)

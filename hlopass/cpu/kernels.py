@@ -82,7 +82,8 @@ def outline_loop(rw: Rewriter, loop: Loop, alike: Collection[Op]) -> Op:
         if op.name == "stablehlo.convert" and op.operands[0].type == op.result.type:
             rw.replace(op, op.operands[0])
     outputs = [value for value in loop.results if value.users]
-    settings = {"schedule": routines.SCHEDULE}
+    is_nested = rw.is_nested(loop.parent or loop)
+    settings = {"schedule": routines.NESTED if is_nested else routines.SCHEDULE}
     part = composites.Part([loop], outputs, {groups.REPEATED: alike}, settings, loop)
     return composites.outline(rw, [part], linking.NAME, linking.VERSION)[0]
 

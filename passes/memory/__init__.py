@@ -11,7 +11,7 @@ from hlopass.ops import Function
 
 from ..common import twins
 from ..common.pinning import Neighbourhood
-from . import sizes
+from . import short_loops, sizes
 from .copies import Copies, Widths
 from .fitting import Fitter
 
@@ -66,6 +66,7 @@ class FitMemory(Pass):
 
     def _fitted(self, limit: int, rw: Rewriter) -> Fitter:
         """Plans do not count the stores that keep twins equal, so trials leave room for those."""
+        short_loops.unroll(limit, rw)
         widths: Widths = {}
         budget = limit
         for _ in range(_MAX_REHEARSALS if twins.groups(rw) else 0):

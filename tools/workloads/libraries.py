@@ -13,7 +13,7 @@ from jax import Array
 
 from .suite import Maker, Suite, integers, normal, side, uniform
 
-SUITE = Suite(goal=2.5)
+SUITE = Suite(goal=4.5)
 
 
 def weights(*shapes: tuple[int, ...]) -> list[Maker]:

@@ -38,6 +38,9 @@ class Workload:
     is_control: bool = False
     numerics: str | None = None  # the level that its rewrite needs
     by_hand: Callable[..., Any] | None = None  # a faster form in plain JAX, which it must beat
+    is_wide: bool = False  # whether it runs under `jax.enable_x64`
+    # On the norm of the difference, for one in which a last bit can flip a choice.
+    tolerance: float | None = None
 
     def arguments(self, scale: float = 1) -> list[np.ndarray]:
         rng = np.random.default_rng(0)
@@ -74,3 +77,12 @@ def integers(*shape: int | Growing, below: int, least: int = 0, dtype: Any = np.
 
 def with_gaps(*shape: int | Growing) -> Maker:
     return lambda rng, k: np.where(uniform(*shape)(rng, k) < 0.05, np.nan, normal(*shape)(rng, k))
+
+
+def normal64(*shape: int | Growing, spread: float = 1.0) -> Maker:
+    return lambda rng, k: rng.standard_normal(_shape(shape, k)) * spread
+
+
+def seed(rng: np.random.Generator, _: float) -> np.ndarray:
+    """A raw random key, as an argument, so that nothing random is a constant."""
+    return rng.integers(0, 2**32, 2, np.uint32)

@@ -23,7 +23,7 @@ def functions(
     """Adds them to the declarations. Returns those to run, one after another."""
     if isinstance(kernel, Routine):
         declarations["steps"] = _Steps(kernel, vector_bits, declarations).function("steps")
-        return [runtime.Launch("steps", kernel.task_count, kernel.nanoseconds)]
+        return [runtime.Launch("steps", kernel.task_count, kernel.nanoseconds, kernel.is_nested)]
     return [_function(nest, vector_bits, declarations, 0) for nest in kernel.nests]
 
 

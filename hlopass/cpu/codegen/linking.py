@@ -80,11 +80,11 @@ def scheduled(op: Composite, function: Function) -> tuple[Group, Schedule | str,
     if (version := op.attr("version", 0)) != VERSION:
         raise Declined(f"it has version {version}, and this hlopass knows {VERSION}")
     group, hint = _group(function), op.settings.get("schedule")
-    if hint == routines.SCHEDULE:
+    if hint in (routines.SCHEDULE, routines.NESTED):
         with frames.using(frames.Setting(is_in_loop=True)):
             for inner in routines.inside(group.ops):
                 support.require_support_in_loop(inner)
-        return group, hint, routines.of(function)
+        return group, hint, routines.of(function, hint == routines.NESTED)
     for inner in group.ops:
         support.require_support(inner)
     for schedule in schedules.candidates(group):

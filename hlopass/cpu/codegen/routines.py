@@ -19,7 +19,7 @@ from .addresses import Buffer
 from .allocation import Case, Copy, Run, Slot, Swap, While
 from .nests import Kernel
 
-SCHEDULE = "a whole loop"
+SCHEDULE, NESTED = "a whole loop", "a whole loop, inside another"
 USUAL_STEPS = 16
 _PICKS = DynamicSlice | DynamicUpdateSlice | Gather | Scatter
 LINE = 64  # bytes, of the cache
@@ -44,6 +44,7 @@ class Routine:
     steps: list[Any]
     layouts: dict[Slot, Buffer]
     setting: frames.Setting
+    is_nested: bool
 
     @property
     def task_count(self) -> int:
@@ -96,7 +97,7 @@ def batch_of(ops: Sequence[Op]) -> int:
     return batch if work[False] * batch <= work[True] * _MIN_LONG_TILE else 0  # each tile does that
 
 
-def of(function: Function) -> Routine:
+def of(function: Function, is_nested: bool) -> Routine:
     """Declines if one of its groups is too large."""
     block = function.blocks[0]
     ops = list(inside(block))
@@ -119,7 +120,7 @@ def of(function: Function) -> Routine:
             else:
                 steps.append(Copy(slot, Slot(slot.shape, slot.dtype, number=number)))
         builder = _Builder(alike)
-        return Routine(builder.steps(steps), builder.layouts, setting)
+        return Routine(builder.steps(steps), builder.layouts, setting, is_nested)
 
 
 def _reread(steps: list[Any], given: list[Slot], alike: set[Op]) -> list[Slot]:

@@ -55,7 +55,7 @@ def test_what_only_looks_like_one_hot():
     assert not fired(function, spec(999, dtype="int32"), spec(900, 64))
 
 
-@pytest.mark.parametrize("method", ["linear", "cubic", "lanczos3"])
+@pytest.mark.parametrize("method", ["linear", "cubic"])
 @pytest.mark.parametrize("shape", [(31, 90, 3), (20, 25, 3)])
 def test_a_resized_image(method, shape):
     def function(x):

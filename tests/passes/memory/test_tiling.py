@@ -82,6 +82,10 @@ PROGRAMS = {
     "indexed rows": lambda x, y: (x @ y.T).at[np.array([3, -1, 999, 300])].get(mode="clip"),
     "updated": lambda x, y: (x @ y.T).at[np.arange(509), AT].set(99).argmax(1),
     "histogram": lambda x, y: jnp.bincount((abs(x @ y.T) * 2).astype(int).ravel(), length=9),
+    "searched": lambda x, y: jnp.histogram(x @ y.T, jnp.arange(-9.0, 9))[0],
+    "dropout": lambda x, y: (
+        (x @ y.T * jax.random.bernoulli(jax.random.key(0), 0.9, (509, 401))) @ y
+    ),
     "segments": lambda x, y: jax.ops.segment_sum(jnp.cos(x @ y.T), AT % 5, 5),
     "large result": lambda x, y: jax.nn.softmax(jnp.tanh(x @ y.T) * (x * x @ y.T)),
     "gradient": jax.value_and_grad(picked, (0, 1)),
