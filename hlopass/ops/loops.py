@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from ..ir.handles import Op, Value
 from .matcher import find
 from .moves import DynamicSlice, DynamicUpdateSlice
@@ -64,12 +66,13 @@ class Loop(Op, names=["stablehlo.while"]):
     @property
     def stacked(self) -> list[Carry]:
         """Those of which each step writes its own row and reads none, as of a scan's outputs."""
+        end = self.body[-1]
         return [
             c
             for c in self.carries
             if isinstance(op := c.after.owner, DynamicUpdateSlice) and not c.tested.users
             if op.operands[0] is c.before and c.before.only_user is op and self.direction(op)
-            if c.after.only_user is self.body[-1]
+            if c.after.only_user is end and end.operands.count(c.after) == 1
         ]
 
     def direction(self, op: DynamicSlice | DynamicUpdateSlice) -> int:
@@ -77,6 +80,8 @@ class Loop(Op, names=["stablehlo.while"]):
         whole, counter, count = op.operands[0], self.counter, self.trip_count
         row = op.result if isinstance(op, DynamicSlice) else op.operands[1]
         if counter is None or not whole.ndim or whole.shape[0] != count:
+            return 0
+        if count - 1 > np.iinfo(counter.start.dtype).max:  # the number of a row would wrap around
             return 0
         in_turn: dict[object, int] = {(1, 0): 1, (-1, count - 1): -1}
         return in_turn.get(_line(op.starts[0], counter), 0) * (row.shape == (1, *whole.shape[1:]))

@@ -25,6 +25,8 @@ def hoist(loop: Loop, rw: Rewriter) -> list[Op]:
     """Returns the ops whose results now come from the batch."""
     if (count := loop.trip_count or 0) < (2 if rw.options.force else Hoisting.min_steps):
         rw.decline(f"it is not known to have {Hoisting.min_steps} steps")
+    if count - 1 > jnp.iinfo(cast(Carry, loop.counter).start.dtype).max:
+        rw.decline("its counter's type cannot number its steps from 0")
     if not rw.options.selector(loop):
         rw.decline(f'where="{rw.options.where}" does not select it')
     if loop.frontend_attributes or rw.holds_scalar_code(loop):
@@ -38,8 +40,7 @@ def hoist(loop: Loop, rw: Rewriter) -> list[Op]:
         for call in calls:
             rw.inline(call)
     plan = _Plan(loop, rw, _repeated(loop, rw))
-    rw.weigh(plan.objection)
-    if not plan.wanted:
+    if not plan.wanted or (not rw.options.force and plan.objection()):
         rw.decline("the program computes the same elsewhere, and the copies would round apart")
     source = loop.source
     made = plan.apply()

@@ -130,28 +130,26 @@ def _reflect(columns: Matrix, k: int, tau: Node) -> None:
 def _geqrf(a: Matrix) -> tuple[Matrix, list[Node]]:
     columns, taus = _transposed(a), []
     for k, column in enumerate(columns[: len(a)]):
-        head, *below = column[k:]
-        if not below:
-            taus.append(head.like(0))
+        if not column[k + 1 :]:
+            taus.append(column[k].like(0))
             continue
+        unit = _unit(column[k:])
+        head, *below = (x * unit for x in column[k:])
         is_done = functools.reduce(operator.and_, (x.eq(0) for x in below))
-        beta = -_norm(column[k:]).apply("copysign", head)
+        square = functools.reduce(lambda total, x: x.fma(x, total), below, head * head)
+        beta = -square.apply("sqrt").apply("copysign", head)
         scale = is_done.where(1, 1 / (head - beta))
-        column[k:] = is_done.where(head, beta), *(x * scale for x in below)
+        column[k:] = is_done.where(column[k], beta / unit), *(x * scale for x in below)
         taus.append(is_done.where(0, (beta - head) / beta))
         _reflect(columns, k, taus[-1])
     return _transposed(columns), taus
 
 
-def _norm(xs: Sequence[Node]) -> Node:
-    """Scaled by a power of two, where the squares would overflow or vanish."""
+def _unit(xs: Sequence[Node]) -> Node:
+    """A power of two, times which their squares neither overflow nor vanish."""
     size = functools.reduce(operator.add, map(abs, xs))
     edge, far = (math.ldexp(1, n) for n in ((40, 80) if size.dtype == "f32" else (400, 600)))
-    scale = (size > edge).where(size.like(1 / far), (size < 1 / edge).where(size.like(far), 1))
-    total = size.like(0)
-    for x in xs:
-        total = (x * scale).fma(x * scale, total)
-    return total.apply("sqrt") / scale
+    return (size > edge).where(size.like(1 / far), (size < 1 / edge).where(size.like(far), 1))
 
 
 def _orgqr(a: Matrix, taus: list[Node]) -> tuple[Matrix]:

@@ -240,3 +240,33 @@ def test_a_saved_loop_is_compiled_again_on_loading():
     loaded = jax.jit(jax.export.deserialize(saved).call)
     assert " while(" not in loaded.lower(x).compile().as_text()
     assert_close(loaded(x), jax.vmap(pendulum)(x))
+
+
+def written(rows, i, row):
+    return lax.dynamic_update_index_in_dim(rows, row, i, 0, allow_negative_indices=False)
+
+
+@pytest.mark.parametrize("pipeline", [FORCED, "default{force=true}"])
+def test_rows_that_another_carry_holds_too(pipeline):
+    def function(x):
+        def step(state):
+            i, rows, earlier, total = state
+            rows = written(rows, i, random.randint(random.key(i), (), 0, 9))
+            return i + 1, rows, rows, total + earlier.sum()
+
+        return lax.while_loop(lambda state: state[0] < 100, step, (0, x, x, 0))[2:]
+
+    assert_close(*taken("while", function, whole(100, dtype="int32"), pipeline=pipeline))
+
+
+@pytest.mark.parametrize("pipeline", [FORCED, "default{force=true}"])
+def test_a_counter_too_narrow_to_number_its_steps(pipeline):
+    def function(x):
+        def step(state):
+            i, rows, total = state
+            total += random.randint(random.key(i), (), 0, 9)
+            return i + 1, written(rows, i + 100, total), total
+
+        return lax.while_loop(lambda state: state[0] < 100, step, (np.int8(-100), x, 0))
+
+    assert_close(*taken("while", function, whole(200, dtype="int32"), pipeline=pipeline))
