@@ -456,9 +456,9 @@ def select_after_product(draw: Draw) -> Sample:
 
 
 def multiply_as_real(draw: Draw) -> Sample:
-    product, shapes, _, _ = _product(draw)
-    source = f"(lambda x, y: {product})({draw.one('x', 'x * (1 + 2j)')}, y * (2 + 1j))"
-    return Sample(source, shapes)
+    rows, terms, columns = draw.between(32, 2048), draw.between(32, 512), draw.between(32, 256)
+    source = f"{draw.one('x', '(x * (1 + 2j))')} @ (y * (2 + 1j)){draw.one('', '.conj()')}"
+    return Sample(source, [(rows, terms), (terms, columns)])
 
 
 def select_before_update(draw: Draw) -> Sample:

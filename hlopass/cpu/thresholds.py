@@ -243,13 +243,15 @@ class Sparse:
 class Unbatching:
     """One matrix for the whole batch: `select-after-product`."""
 
-    min_batch, min_flops = 8, 1 << 17
+    # A batch of 11 ran at 0.86x.
+    min_batch, min_side, min_flops = 16, 8, 1 << 17
 
 
 class Complexes:
     """Products of complex matrices as real ones: `multiply-as-real`."""
 
-    min_side, min_flops = 16, 1 << 21
+    # With a side of 22 to 40, or half the work, they ran at 0.3-0.8x.
+    min_side, min_flops = 64, 1 << 23
 
 
 class Updates:
@@ -265,6 +267,8 @@ class Hoisting:
     min_steps, min_work, min_work_a_read = 32, 48, 12
     # In elements. A step on larger arrays already fills the lanes.
     max_step_size, max_size = 128, 1 << 21
+    # If a loop is left, rows of 22 and 27 ran at 0.4-0.8x, and less work in all at 0.8-0.9x.
+    max_row, min_total_work = 15, 1 << 16
 
 
 class Ordering:
@@ -327,9 +331,12 @@ class WholeLoops:
     # On larger arrays the steps' overhead is nothing, and rules have more to choose from.
     max_size = 1 << 17
     # In multiply-adds. XLA's library is faster on larger products.
-    max_product, max_product_by_vector = 1 << 16, 1 << 18
-    # In steps of a window that a rule would rather take apart.
-    max_taps = 1 << 12
+    max_product, max_product_by_vector = 1 << 16, 1 << 14
+    # In steps of a window. Running totals of 10 to 52 elements ran at 0.45-0.8x.
+    max_taps = 64
+    # From JAX 0.12, XLA compiles a loop on arrays up to the second size whole. It vectorizes
+    # functions and reductions from the first size up better than a kernel, which ran at 0.45-0.9x.
+    min_vectorized, max_compiled_whole = 16, 64
     max_ops = 8000
     max_gain = 10  # no estimate is made, so a greater `min_gain` switches it off
     # What it adds to a first call, for each op and each instruction.

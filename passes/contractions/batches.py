@@ -71,7 +71,7 @@ def select_after_product(op: Dot, rw: Rewriter) -> Value:
 def _objection(op: Dot, side: int) -> str | None:
     if op.sizes[0] < Unbatching.min_batch or costs.flops(op) < Unbatching.min_flops:
         return "the batch is too small to gain"
-    if op.sizes[2 - side] > Unbatching.min_batch or op.sizes[1 + side] < Unbatching.min_batch:
+    if op.sizes[2 - side] > Unbatching.min_side or op.sizes[1 + side] < Unbatching.min_side:
         return "it pays only for a matrix times a few vectors"
     return None
 

@@ -10,8 +10,8 @@ from hlopass.analysis.connected import components
 from hlopass.cpu import kernels
 from hlopass.cpu.kernels import Group
 from hlopass.cpu.thresholds import Kernels, WholeLoops
-from hlopass.ir.kinds import CONTROL_FLOW
-from hlopass.ops import CustomCall, Dot, Function, Loop, Window
+from hlopass.ir.kinds import CONTROL_FLOW, TRANSCENDENTAL
+from hlopass.ops import CustomCall, Dot, Function, Loop, Reduce, Scatter, Sort, Window, long_axes
 
 from . import copies, legality, profit
 
@@ -74,12 +74,23 @@ class Contents:
         if self.nanoseconds < copied * WholeLoops.copied_byte:
             return "XLA updates its carries in place, where a kernel would copy them once"
         ops = [op for op, _ in self.runs]
+        if self._rw.target.jax_version >= (0, 12) and _is_better_vectorized(ops[1:]):
+            return "XLA compiles it whole, and vectorizes its tiny arrays better"
         with kernels.in_a_loop():
             if reason := next(filter(None, map(_is_for_xla, ops)), None):
                 return reason
             if max(map(_size, ops)) > WholeLoops.max_size and not kernels.batch_of(ops):
                 return "its arrays are so large that each step can have kernels of its own"
         return None
+
+
+def _is_better_vectorized(ops: Sequence[Op]) -> bool:
+    if any(op.name in CONTROL_FLOW or isinstance(op, CustomCall | Scatter | Sort) for op in ops):
+        return False
+    wide = (op for op in ops if op.name in TRANSCENDENTAL or isinstance(op, Reduce))
+    matrices = (x for op in wide if len(long_axes((x := op.operands[0]).shape)) > 1)
+    is_small = max(map(_size, ops), default=0) <= WholeLoops.max_compiled_whole
+    return is_small and any(x.size >= WholeLoops.min_vectorized for x in matrices)
 
 
 def _size(op: Op) -> int:

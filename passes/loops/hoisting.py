@@ -15,7 +15,7 @@ from hlopass import Op, Rewriter, Value
 from hlopass.analysis import value_numbering
 from hlopass.cpu import fusion, kernels
 from hlopass.cpu.thresholds import Hoisting
-from hlopass.ops import Carry, DynamicSlice, DynamicUpdateSlice, Loop
+from hlopass.ops import Carry, DynamicSlice, DynamicUpdateSlice, Loop, Reduce
 from hlopass.transform.vectorizing import Vectorizer, can_vectorize
 
 _CALL = "func.call"
@@ -160,10 +160,13 @@ class _Plan:
     def objection(self) -> str | None:
         ops = [x for op in self.stepwise for x in self._all(op) if x.parent and x.results]
         steps = [op for op in ops if not isinstance(op.parent, Loop) or op.parent is self.loop]
-        work = sum(kernels.work(op) for op in steps if can_vectorize(op))
-        stored = sum(value.size for value in (*self.read, *self.read_carries))
-        if work < max(Hoisting.min_work, Hoisting.min_work_a_read * stored):
+        work = sum(kernels.work(op) for op in steps if can_vectorize(op) and not _is_a_fold(op))
+        stored = [value.size for value in (*self.read, *self.read_carries)]
+        least = max(Hoisting.min_work, Hoisting.min_work_a_read * sum(stored)) if stored else 1
+        if work < least or work * self.count < Hoisting.min_total_work:
             return "too little of a step can be known ahead"
+        if max(stored, default=0) > Hoisting.max_row:
+            return "its steps already fill the lanes"
         largest = max(value.size for op in self.stepwise for value in op.results)
         if largest > Hoisting.max_step_size:
             return "its steps already fill the lanes"
@@ -235,6 +238,11 @@ class _Plan:
 
 def _update(carry: Carry) -> DynamicUpdateSlice:
     return cast(DynamicUpdateSlice, carry.after.owner)
+
+
+def _is_a_fold(op: Op) -> bool:
+    """A batch of short reductions is no quicker than one at a time."""
+    return isinstance(op, Reduce)
 
 
 def _is_costly(op: Op) -> bool:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...analysis import batching
-from ...ir.handles import Op
+from ...ir.handles import Op, Value
 from ...ir.kinds import CONTROL_FLOW
 from ...ops import Dot, DynamicSlice, DynamicUpdateSlice, Function, Gather, Loop, Scatter
 from . import allocation, costs, frames, groups, instances, nesting, weights
@@ -105,9 +105,9 @@ def of(function: Function, is_nested: bool) -> Routine:
     batch = batch_of(ops)
     with frames.using(frames.Setting(True, batch, batch)):
         steps, given, results = allocation.plan(block, function.arguments, alike)
-        for slot in _reread(steps, given, alike):
+        for slot, is_by_columns in _reread(steps, given, alike).items():
             steps.insert(0, Copy(dataclasses.replace(slot), slot))
-            slot.number, slot.is_by_columns = None, _is_tall(slot.shape)
+            slot.number, slot.is_by_columns = None, is_by_columns
     shared = {slot for slot in results if _may_be_an_output(slot, True)}
     own = {s for step in _walk(steps) for s in _own_slots(step) if s.number is None} - shared
     waits = any(batching.waiting_for_all(op) for op in ops if isinstance(op, Loop))
@@ -123,22 +123,27 @@ def of(function: Function, is_nested: bool) -> Routine:
         return Routine(builder.steps(steps), builder.layouts, setting, is_nested)
 
 
-def _reread(steps: list[Any], given: list[Slot], alike: set[Op]) -> list[Slot]:
-    """The inputs of which each step reads all, and which are worth a copy in a better order."""
-    whole, fixed = set[Slot](), set[Slot]()
-    for run in (run for step in steps for run in _walk([step]) if isinstance(run, Run)):
-        ops = run.group.ops
+def _reread(steps: list[Any], given: list[Slot], alike: set[Op]) -> dict[Slot, bool]:
+    """The inputs of which each step reads all, and which are worth a copy in a better order; and
+    for each whether that is by columns."""
+    whole, fixed, by_columns = set[Slot](), set[Slot](), set[Slot]()
+    for run in (run for run in _walk(steps) if isinstance(run, Run)):
         for value, slot in zip(run.group.inputs, run.slots, strict=False):
-            readers = [op for op in value.users if op in ops]
-            is_wanted = any(isinstance(op, Dot) for op in readers) and _is_tall(slot.shape)
-            if is_wanted or _planar(slot.shape):
-                whole.update(slot for op in readers if not isinstance(op, _PICKS))
-            fixed.update(slot for op in readers if op in alike and groups.is_ordered_by_context(op))
-    return [slot for slot in given if slot in whole - fixed]
+            for op in (op for op in value.users if op in run.group.ops):
+                if op in alike and groups.is_ordered_by_context(op):
+                    fixed.add(slot)
+                elif isinstance(op, Dot) and _sums_its_rows(op, value):
+                    by_columns.add(slot)
+                elif _planar(slot.shape) and not isinstance(op, _PICKS):
+                    whole.add(slot)
+    return {slot: slot in by_columns for slot in given if slot in (whole | by_columns) - fixed}
 
 
-def _is_tall(shape: tuple[int, ...]) -> bool:
-    return len(shape) == 2 and shape[1] <= frames.SHORT_AXIS and shape[0] >= _MIN_LONG_TILE * 4
+def _sums_its_rows(op: Dot, matrix: Value) -> bool:
+    """Whether it is the matrix times a vector. By columns, no sum has to go across the lanes."""
+    side = op.operands.index(matrix)
+    is_long = matrix.ndim == 2 and matrix.shape[0] >= frames.MIN_LANES
+    return is_long and op.axes[side] == ((), (0,), (1,)) and op.sizes[2 - side] == 1
 
 
 def _may_be_an_output(slot: Slot, is_tiled: bool) -> bool:

@@ -35,7 +35,7 @@ def test_a_key_that_is_split_at_each_step(reverse, pipeline):
 
         return lax.scan(step, (key, jnp.zeros(3, int)), xs, reverse=reverse)
 
-    assert_close(*both(walk, KEY, whole(70, dtype="int32"), pipeline=pipeline, numerics="exact"))
+    assert_close(*both(walk, KEY, whole(200, dtype="int32"), pipeline=pipeline, numerics="exact"))
 
 
 def test_a_key_that_is_folded_with_a_counter_from_anywhere():
@@ -43,7 +43,7 @@ def test_a_key_that_is_folded_with_a_counter_from_anywhere():
         def step(t, x):
             return 0.9 * x + random.normal(random.fold_in(key, t), (2,))
 
-        return lax.fori_loop(-5, 60, step, jnp.zeros(2))
+        return lax.fori_loop(-5, 200, step, jnp.zeros(2))
 
     assert_close(*both(walk, KEY, pipeline="default"))
 
@@ -100,17 +100,17 @@ def test_a_value_that_is_computed_outside_too_stays():
         greatest = lax.map(value, xs).max()
         return lax.scan(lambda n, x: (n + (value(x) == greatest), None), 0, xs)[0]
 
-    assert "would round apart" in reasons(function, spec(99, 9))
+    assert "would round apart" in reasons(function, spec(999, 9))
 
 
 @pytest.mark.parametrize(
     ("step", "shape", "options", "reason"),
     [
-        (lambda s, x: jnp.tanh(s + x), (99, 9), {}, "too little"),
+        (lambda s, x: jnp.tanh(s + x), (999, 9), {}, "too little"),
         (lambda s, x: s + jnp.tanh(x), (9, 9), {}, "32 steps"),
         (lambda s, x: s + jnp.tanh(x), (99, 999), {}, "fill the lanes"),
         (lambda s, x: s + jnp.tanh(x), (1 << 20, 9), {}, "an array of"),
-        (lambda s, x: s + jnp.tanh(x), (99, 9), {"numerics": "exact"}, "too little"),
+        (lambda s, x: s + jnp.tanh(x), (999, 9), {"numerics": "exact"}, "too little"),
     ],
 )
 def test_what_stays_in_its_loop(step, shape, options, reason):
