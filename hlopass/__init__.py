@@ -6,6 +6,7 @@ import pkgutil
 __path__ = pkgutil.extend_path(__path__, __name__)
 
 from .auditing.report import Audit
+from .check.profiles import Profile
 from .check.report import Verification
 from .errors import Declined, Error, OptionsWarning, PassWarning
 from .frontend import linking as _linking
@@ -14,6 +15,8 @@ from .frontend.explaining import explain
 from .frontend.exporting import export
 from .frontend.installing import Installation, install
 from .frontend.jitting import jit
+from .frontend.loading import load
+from .frontend.profiling import profile
 from .frontend.rewriting import rewrite
 from .frontend.verifying import verify
 from .gpu.streams import stream
@@ -39,6 +42,7 @@ __all__ = [
     "OptionsWarning",
     "Pass",
     "PassWarning",
+    "Profile",
     "Remark",
     "Rewriter",
     "SelectivePass",
@@ -50,6 +54,8 @@ __all__ = [
     "export",
     "install",
     "jit",
+    "load",
+    "profile",
     "replace",
     "rewrite",
     "rule",

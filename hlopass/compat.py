@@ -1,6 +1,7 @@
 """Every use of JAX's private parts, and every difference between its versions."""
 
 import contextvars
+import copy
 import dataclasses
 import functools
 import importlib.util
@@ -12,10 +13,19 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
-from jax._src import compiler, core, distributed, source_info_util, traceback_util, util, xla_bridge
+from jax._src import (
+    compiler,
+    core,
+    distributed,
+    pjit,
+    source_info_util,
+    traceback_util,
+    util,
+    xla_bridge,
+)
 from jax._src.interpreters import mlir as private_mlir
 from jax._src.interpreters import pxla
-from jax._src.lib import _jax, lapack, xla_client
+from jax._src.lib import _jax, _profiler, lapack, xla_client
 from jax.extend.core import Primitive
 from jax.extend.core.primitives import jit_p
 from jax.interpreters import mlir
@@ -163,6 +173,7 @@ def compiler_options(lowering: Any) -> dict[str, Any]:
 
 def add_compiler_options(lowering: Any, options: Mapping[str, Any]) -> None:
     """Those that it has already stay as they are."""
+    lowering = getattr(lowering, "_lowering", lowering)
     lowering._compiler_options_kvs = tuple({**options, **compiler_options(lowering)}.items())
 
 
@@ -273,8 +284,66 @@ def kept_arguments(
             {name: arg for name, arg in kwargs.items() if name not in info.static_argnames},
         )
     )
-    kept = lowered._lowering.compile_args["kept_var_idx"]
-    return [leaf for index, leaf in enumerate(leaves) if index in kept]
+    return [leaves[index] for index in kept_indices(lowered) if index < len(leaves)]
+
+
+def kept_indices(lowered: Any) -> list[int]:
+    """Of the leaves of its arguments, those that its module takes."""
+    return sorted(lowered._lowering.compile_args["kept_var_idx"])
+
+
+def with_module(lowered: Any, module: Any) -> Any:
+    """A `Lowered` that compiles another module of the same signature."""
+    twin = copy.copy(lowered)
+    twin._lowering = copy.copy(lowered._lowering)
+    twin._lowering._hlo, twin._lowering._executable = module, None
+    return twin
+
+
+def jit_like(jitted: Any, fun: Callable[..., Any]) -> Any:
+    """`jax.jit(fun)`, with the options of another jit."""
+    return pjit._cpp_pjit(fun, jitted._jit_info)
+
+
+def static_options(jitted: Any) -> dict[str, Any]:
+    return {name: getattr(jitted._jit_info, name) for name in ("static_argnums", "static_argnames")}
+
+
+def watch_calls(hook: Callable[[Any, list[Any]], Callable[..., Any]]) -> None:
+    """Each executable that JAX makes from now on is run by `hook(module, callbacks)(run, args)`,
+    where `args` are those of the module. That takes it off JAX's fast path."""
+    stock = pxla.UnloadedMeshExecutable.from_hlo
+
+    @functools.wraps(stock)
+    def from_hlo(name: str, module: Any, *rest: Any, **more: Any) -> Any:
+        executable = stock(name, module, *rest, **more)
+        run = executable.unsafe_call
+        executable._unsafe_call = _Watched(run, hook(module, list(more["host_callbacks"])))
+        return executable
+
+    pxla.UnloadedMeshExecutable.from_hlo = staticmethod(from_hlo)  # type: ignore[method-assign]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Watched:
+    run: Any
+    watcher: Callable[..., Any]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.run, name)
+
+    def __call__(self, *args: Any) -> Any:
+        kept = [arg for index, arg in enumerate(args) if index in self.run.kept_var_idx]
+        return self.watcher(lambda: self.run(*args), kept)
+
+
+def start_trace() -> Callable[[], Any]:
+    """Starts JAX's profiler, and returns what stops it and gives a `ProfileData`. The public way
+    also writes files, which takes far longer."""
+    options = jax.profiler.ProfileOptions()
+    options.python_tracer_level, options.enable_hlo_proto = 0, False
+    session = _profiler.ProfilerSession(options)
+    return lambda: jax.profiler.ProfileData.from_serialized_xspace(session.stop())
 
 
 def load_lapack() -> None:

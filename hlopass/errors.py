@@ -45,3 +45,8 @@ def describe(error: BaseException) -> str:
     if isinstance(error, MemoryError):
         return "out of memory"
     return str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+
+
+def printable(line: str) -> str:
+    """A file's name or a message may hold a line break, or a code that a terminal would obey."""
+    return "".join(x if x.isprintable() else repr(x)[1:-1] for x in line)

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import math
 import os
 import pickle
 import subprocess
@@ -11,6 +12,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import IO, Any
 
+from . import deadlines
 from .errors import Error, describe
 
 
@@ -44,7 +46,8 @@ class Helper:
                 self.stop()  # it was killed while idle, as by Ctrl-C in a notebook
             process = self._process = self._process or self._start()
             assert process.stdin and process.stdout
-            watchdog = threading.Timer(seconds or threading.TIMEOUT_MAX, process.kill)
+            limit = min(seconds or math.inf, deadlines.check(), threading.TIMEOUT_MAX)
+            watchdog = threading.Timer(limit, process.kill)
             watchdog.start()
             failures: list[tuple[str, Any]] = []  # of callbacks, which XLA buries in a traceback
             try:
@@ -55,7 +58,8 @@ class Helper:
             except (EOFError, OSError, pickle.UnpicklingError):
                 self.stop()
                 if watchdog.finished.wait(0.1):
-                    raise TimedOut(f"it did not end in {seconds:.0f} s") from None
+                    deadlines.check()
+                    raise TimedOut(f"it did not end in {limit:.0f} s") from None
                 raise Crashed(f"it crashed the process (status {process.returncode})") from None
             except BaseException:  # such as Ctrl-C; the next call must not get this one's answer
                 self.stop()

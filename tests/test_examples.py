@@ -8,6 +8,8 @@ EXPECTED = {
     "chamfer.py": "fired    restructure-reductions/unroll-short-axis",
     "my_kernel.py": "fired    rows-to-kernel: x * rsqrt(mean(x * x) + eps) -> cutile_launch",
     "plain_script.py": "9929",
+    "speed_up_a_simulation.py": 'verification at numerics="rounding": passed',
+    "mixed_precision.py": "passed       your inputs: result ",
     "gpu.py": "compiled and not run: passed",
     "my_passes.py": "fired    use-rsqrt/divide-by-sqrt: a / sqrt(b) -> a * rsqrt(b)",
 }

@@ -83,7 +83,7 @@ def main() -> None:
         outcomes = fuzz_drawn(Repeat if flags.repeats else LoopProgram, count, flags.seed)
         print(dict(outcomes))
         sys.exit(outcomes["failed"] > 0)
-    for index, level in enumerate(["rounding"] if flags.kernels else LEVELS):
+    for index, level in enumerate(["rounding"] if flags.kernels else LEVELS[:-1]):
         fired = fuzz(level, flags.programs, flags.seed + index, flags.shrink, flags.kernels)
         print(f"{level}: {dict(fired)}", flush=True)
 

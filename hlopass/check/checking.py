@@ -9,11 +9,16 @@ from collections.abc import Callable, Iterable, Sequence
 
 from jax.extend.mlir import ir
 
+from .. import deadlines
 from ..errors import Error
 from ..ir import raw
+from ..pipeline import remarks as remarking
+from ..pipeline.remarks import Remark
 from ..pipeline.runner import Pipeline
 from ..pipeline.target import Target
+from . import progress
 from .comparing import Comparer
+from .effort import Effort
 from .harness import Unrunnable
 from .inputs import Case
 from .programs import Callbacks, Program
@@ -26,6 +31,7 @@ ANY_INPUTS = "any inputs"
 class Subject:
     module: ir.Module
     callbacks: Callbacks = ()
+    remarks: tuple[Remark, ...] = ()  # of the pipelines that made it
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,16 +48,20 @@ class Check:
     original: Subject
     rewrite: Callable[[], Subject]  # gives a new module each time
     level: str
+    effort: Effort = dataclasses.field(default_factory=Effort)
 
     @staticmethod
     def of_module(module: ir.Module, pipeline: Pipeline, target: Target) -> Check:
-        def rewrite() -> Subject:
-            with module.context, ir.Location.unknown():
-                copy = raw.clone_module(module)
-            pipeline.run(copy, target)
-            return Subject(copy)
+        return Check.of_subject(Subject(module), pipeline, target)
 
-        return Check(Subject(module), rewrite, pipeline.numerics)
+    @staticmethod
+    def of_subject(original: Subject, pipeline: Pipeline, target: Target) -> Check:
+        def rewrite() -> Subject:
+            with original.module.context, ir.Location.unknown():
+                copy = raw.clone_module(original.module)
+            return Subject(copy, original.callbacks, tuple(pipeline.run(copy, target)))
+
+        return Check(original, rewrite, pipeline.numerics)
 
     @functools.cached_property
     def comparer(self) -> Comparer:
@@ -59,7 +69,7 @@ class Check:
         program = Program(self.original.module, self.original.callbacks, is_original=True)
         if not program.outputs:
             raise Unrunnable("it has no results to compare")
-        return Comparer(program, self.level)
+        return Comparer(program, self.level, self.effort)
 
     def try_rewrite(self) -> Subject | Failure:
         try:
@@ -78,11 +88,20 @@ class Check:
             comparer.original.load()
         except Error as error:
             return [Result(ANY_INPUTS, "not checked", str(error))], None
+        except deadlines.OutOfTime:
+            return [Result(ANY_INPUTS, "not checked", self.effort.excuse)], None
 
         results: list[Result] = []
-        for _, draws in itertools.groupby(cases(comparer), lambda case: case.name):
+        tolerance = remarking.tolerance(rewritten.remarks)
+        # Awkward inputs make any loss of precision as large as one likes.
+        chosen = itertools.islice(cases(comparer), 1 if tolerance or self.effort.is_quick else None)
+        for name, draws in itertools.groupby(chosen, lambda case: case.name):
             for case in draws:
-                result = comparer.compare(program, case)
+                try:
+                    with progress.showing(f"checking {name}", self.effort.deadline.spent):
+                        result = comparer.compare(program, case, tolerance)
+                except deadlines.OutOfTime:
+                    result = Result(name, "not checked", self.effort.excuse)
                 if result.status == "failed":
                     return [*results, result], Failure(result, case, rewritten)
                 if result.status != "passed":  # the next draw would only wait as long again
@@ -95,4 +114,6 @@ class Check:
             fitting = (case for case in cases if comparer.original.accepts(case.inputs))
             return itertools.chain(fitting, comparer.cases() if generate else ())
 
-        return self.run(self.try_rewrite(), every)[1]
+        failure = self.run(self.try_rewrite(), every)[1]
+        deadlines.check()  # or no failure would read as innocence
+        return failure

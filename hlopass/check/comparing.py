@@ -1,17 +1,19 @@
 """Runs a program before and after on one case, and gathers the evidence that judging needs."""
 
+import contextlib
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from jax.extend.mlir import ir
 
-from .. import helper
+from .. import deadlines, helper
 from ..errors import Error, describe
-from . import contract, inputs, reference
+from . import contract, inputs, reference, rough
 from .contract import Output
+from .effort import Effort
 from .harness import Unrunnable
-from .inputs import Case
-from .programs import Arrays, Program
+from .inputs import Arrays, Case
+from .programs import Program
 from .reference import Scope
 from .report import Result
 
@@ -21,15 +23,17 @@ _FEWEST_RUNS, _MOST_RUNS = 4, 40
 _NEARBY_RUNS = 24
 # A program with a loop is stopped after this long, and this many times its slowest run so far.
 _SECONDS, _FIRST_SECONDS, _SLOWDOWN = 2, 10, 30
+# With a first call this long, time may run out, so there is a rough verdict to fall back on.
+_SLOW_SECONDS = 1
 
 
 class Comparer:
-    def __init__(self, original: Program, level: str) -> None:
-        self.original = original
-        self.level = level
+    def __init__(self, original: Program, level: str, effort: Effort) -> None:
+        self.original, self.effort = original, effort
+        self.level = "fast" if level == "lossy" else level  # for all but the lossy rules
         self.notes: dict[str, None] = {}
         self._references: dict[tuple[Scope, Program | None], Program] = {}
-        self._has_hung = False
+        self._has_hung = self._has_judged = False
 
     def cases(self, given: Sequence[np.ndarray | None] | None = None) -> Iterator[Case]:
         specs, constants = self.original.inputs, inputs.constants_in(self.original.module)
@@ -39,7 +43,8 @@ class Comparer:
             given = [None] * len(specs)
         return inputs.cases(specs, given, constants, self.level)
 
-    def compare(self, rewritten: Program, case: Case) -> Result:
+    def compare(self, rewritten: Program, case: Case, tolerance: float) -> Result:
+        """`tolerance` is that of the lossy rules that made it, if any did."""
         original = self.original
         if (rewritten.inputs, rewritten.outputs) != (original.inputs, original.outputs):
             return Result(case.name, "failed", "the arguments or results have changed")
@@ -49,14 +54,59 @@ class Comparer:
         except Error as error:
             self._has_hung |= isinstance(error, helper.TimedOut)
             return Result(case.name, "not checked", f"running the original: {error}")
+        self.effort.ran_original(original.compile_seconds + original.slowest)
         try:
             after = rewritten.run(case.inputs, self._limit() + _FIRST_SECONDS / 2)
         except Error as error:
             status = "not checked" if isinstance(error, Unrunnable) else "failed"
             return Result(case.name, status, f"running the rewritten program: {error}")
+        with np.errstate(all="ignore"):
+            if tolerance:
+                return _within(tolerance, case, before, after)
+            is_slow = original.compile_seconds + original.slowest > _SLOW_SECONDS
+            is_first, self._has_judged = not self._has_judged, True
+            if self.level != "exact" and (self.effort.is_quick or (is_slow and is_first)):
+                return self._roughly_first(rewritten, case, before, after)
+            return self._fully(rewritten, case, before, after)
+
+    def _roughly_first(
+        self, rewritten: Program, case: Case, before: Arrays, after: Arrays
+    ) -> Result:
+        pairs = enumerate(zip(before, after, strict=True))
+        every = {i: rough.Rough(*p) for i, p in pairs if not contract.identical(*p, False).all()}
+        doubted = {i: output for i, output in every.items() if not output.holds()}
+        runs = 0
         try:
-            with np.errstate(all="ignore"):
-                complaint = self._judge(rewritten, case, before, after)
+            for results in self._other_runs(case.inputs) if doubted else ():
+                runs += 1
+                for index, output in doubted.items():
+                    output.add(results[index])
+                if not (doubted := {i: x for i, x in doubted.items() if not x.holds()}):
+                    break
+            if doubted or not self.effort.is_quick:
+                return self._fully(rewritten, case, before, after)
+        except deadlines.OutOfTime:
+            for index, output in doubted.items():
+                if runs > _FEWEST_RUNS and output.is_gross():
+                    return Result(case.name, "failed", f"result {index}{output}")
+            for index, output in doubted.items():
+                detail = (
+                    f"result {index}{output}; rounding may explain it, but {self.effort.excuse}"
+                )
+                return Result(case.name, "not checked", detail)
+            self.notes["for want of time, it was judged only as quick=True does"] = None
+        return Result(case.name, "passed")
+
+    def _other_runs(self, given: Arrays) -> Iterator[Arrays]:
+        """Of the original: on inputs that round otherwise, and then in float64."""
+        with contextlib.suppress(Error):
+            for seed in range(_FEWEST_RUNS):
+                yield self.original.run(rough.nudged(given, seed), self._limit())
+            yield self._wide(self._reference(Scope.NOWHERE), given, seed=0)
+
+    def _fully(self, rewritten: Program, case: Case, before: Arrays, after: Arrays) -> Result:
+        try:
+            complaint = self._judge(rewritten, case, before, after)
         except Error as error:
             detail = f"the results differ, and there is no float64 run to judge by: {error}"
             return Result(case.name, "not checked", detail)
@@ -161,3 +211,12 @@ class Comparer:
         except (ir.MLIRError, TypeError, ValueError) as error:
             raise Error(describe(error).partition("\n")[0]) from error
         return Program(module, self.original.callbacks, is_reference=True)
+
+
+def _within(tolerance: float, case: Case, before: Arrays, after: Arrays) -> Result:
+    errors = list(map(rough.relative_error, before, after))
+    worst = int(np.argmax(errors))
+    detail = f"result {worst} has a relative error of {errors[worst]:.2g}; {tolerance:g} is allowed"
+    return Result(
+        case.name, "passed" if errors[worst] <= tolerance else "failed", detail, errors[worst]
+    )

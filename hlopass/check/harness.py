@@ -6,8 +6,10 @@ from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import func, stablehlo
 
 from ..errors import Error
+from ..formats import check_dialect
 from ..ir import locations, raw
 from ..ir.callbacks import is_callback
+from ..transform import foreign
 
 _FORBIDDEN = {
     "stablehlo.rng": "draws different numbers on each run",
@@ -23,6 +25,10 @@ def _target(call: ir.Operation) -> str:
     return call.attributes["call_target_name"].value
 
 
+def is_check(op: ir.Operation) -> bool:
+    return op.name == "stablehlo.custom_call" and _target(op).startswith(check_dialect.PREFIX)
+
+
 def _is_token(value: ir.Value) -> bool:
     return str(value.type) == "!stablehlo.token"
 
@@ -35,7 +41,7 @@ def mute(module: ir.Module) -> int:
     muted = 0
     for op in raw.walk(module.operation, {"stablehlo.custom_call", *_FORBIDDEN}):
         flag = op.attributes.get("has_side_effect")
-        if op.name not in _FORBIDDEN and (flag is None or not flag.value):
+        if op.name not in _FORBIDDEN and (flag is None or not flag.value or is_check(op)):
             continue
         if not is_callback(op) or not all(map(_is_token, op.results)):
             what = "a callback" if is_callback(op) else op.name
@@ -48,17 +54,26 @@ def mute(module: ir.Module) -> int:
     return muted
 
 
+def entries(module: ir.Module) -> list[ir.Operation]:
+    """Its `main`, or else the public functions that no other calls."""
+    functions = {name: op for name, op in raw.symbols(module).items() if op.name == "func.func"}
+    public = [op for op in functions.values() if raw.is_public(op)]
+    called = {raw.callee_name(call) for call in raw.walk(module.operation, {"func.call"})}
+    uncalled = [op for op in public if raw.symbol_name(op) not in called]
+    found = [functions["main"]] if "main" in functions else uncalled or public
+    if not found or not all(map(raw.body, found)):
+        raise Unrunnable("the module has no public function to run")
+    return found
+
+
 def wrap(module: ir.Module) -> ir.Type:
-    """Adds a `main` that calls the old one, or else every public function. Returns its type.
+    """Adds a `main` that calls each of the `entries`. Returns its type.
 
     Donation, layouts and shardings then stop at that call, and tokens and tuples inside it.
     """
-    symbols = raw.symbols(module)
-    functions = {name: op for name, op in symbols.items() if op.name == "func.func"}
-    public = [op for op in functions.values() if raw.is_public(op)]
-    entries = [functions["main"]] if "main" in functions else public
-    if not entries or not all(map(raw.body, entries)):
-        raise Unrunnable("the module has no public function to run")
+    for op in foreign.ops(module):
+        raise Unrunnable(f"nothing here can run {op.name}, which is of an unknown dialect")
+    symbols, outermost = raw.symbols(module), entries(module)
     if "main" in symbols:
         name = "main" + "_" * max(map(len, symbols))
         ir.SymbolTable.replace_all_symbol_uses("main", name, module.operation)
@@ -68,7 +83,7 @@ def wrap(module: ir.Module) -> ir.Type:
     block = main.add_entry_block()
     results: list[ir.Value] = []
     with ir.InsertionPoint(block):
-        for entry in entries:
+        for entry in outermost:
             entry.attributes["sym_visibility"] = ir.StringAttr.get("private")
             signature = entry.attributes["function_type"].value
             arguments = [_argument(block, type) for type in signature.inputs]

@@ -9,8 +9,8 @@ import numpy as np
 from jax.extend.mlir import ir
 
 from ..ir import raw, values
-from .programs import Arrays
 
+Arrays = Sequence[np.ndarray]
 GIVEN = "your inputs"
 
 # Few enough to tie often, and with so few bits that sums and products of them are exact.

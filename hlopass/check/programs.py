@@ -14,14 +14,15 @@ from ..analysis import partitioning
 from ..errors import Error
 from ..ir import raw, values
 from ..ir.callbacks import is_callback
-from . import harness, launches, portability, worker
+from . import expectations, harness, launches, portability, worker
 from .harness import Unrunnable
+from .inputs import Arrays
 
-Arrays = Sequence[np.ndarray]
 Callbacks = Sequence[Callable[..., Any]]
 
 # XLA's words for what this machine lacks, such as a GPU's custom call or enough memory.
 _NOT_HERE = re.compile(r"NOT_FOUND|UNIMPLEMENTED|RESOURCE_EXHAUSTED|No registered|MemoryError")
+_DONATED = re.compile("aliasing_output|buffer_donor")
 _MAX_MESSAGE = 300
 
 
@@ -40,11 +41,15 @@ class Program:
     ) -> None:
         with module.context, ir.Location.unknown():
             self.module = module = raw.clone_module(module)
+            notes = (op.attributes.get("arg_attrs") for op in raw.symbols(module).values())
+            self.donates = any(_DONATED.search(str(each)) for each in notes)
             self.muted = harness.mute(module)
             if is_original:
                 launches.define(module)
             portability.for_cpu(module)
-            signature = harness.wrap(module)
+            harness.wrap(module)
+            self.expectations = expectations.expose(module)
+            signature = raw.update_signature(raw.symbols(module)["main"])
             self.inputs, self.outputs = specs_of(signature.inputs), specs_of(signature.results)
             self.devices = partitioning.Partitioning(module, raw.symbols(module)).total
             if self.devices > 1:
@@ -59,7 +64,7 @@ class Program:
         if self.calls_back and not callbacks:
             raise Unrunnable("it calls back into the Python process that made it")
         self.callbacks = [*callbacks, *emulators]
-        self.slowest = 0.0  # seconds
+        self.slowest = self.compile_seconds = 0.0
         self._settings = len(self.callbacks), is_reference, is_original or is_reference
         self._key = hashlib.sha256(self._code + repr(self._settings).encode()).digest()
         self._helper = helper.helper(self.devices)
@@ -82,7 +87,7 @@ class Program:
 
     def load(self) -> None:
         if not self._call(worker.has, self._key):
-            self._call(worker.load, self._key, self._code, *self._settings)
+            self.compile_seconds = self._call(worker.load, self._key, self._code, *self._settings)
 
     def race(self, rivals: Sequence["Program"], inputs: Arrays, *limits: Any) -> np.ndarray:
         """`timing.interleaved`, of this program and then the rivals."""
@@ -90,6 +95,12 @@ class Program:
             for program in (self, *rivals):
                 program.load()
             return self._call(worker.race, [p._key for p in (self, *rivals)], inputs, *limits)
+
+    def ask(self, function: Callable[..., Any], *args: Any) -> Any:
+        """`function(its key, *args)`, in the helper."""
+        with self._helper.lock:
+            self.load()
+            return self._call(function, self._key, *args)
 
     def _call(self, function: Callable[..., Any], *args: Any, **options: Any) -> Any:
         try:

@@ -1,9 +1,13 @@
 """Tuning records: a small JSON file for each site, under a hash of all that its timing depends on.
 
 Version 1 is `{"version": 1, "speedups": {candidate: [median, sure]}}`, against the original.
+
+Each whole program has a file too, in `programs/`. Its version 1 is `{"version": 1}` with the
+fields of `Outcome`.
 """
 
 import contextlib
+import dataclasses
 import functools
 import hashlib
 import json
@@ -21,6 +25,18 @@ from ..storage import cache_folder, write_atomically
 
 VERSION = 1
 Speedups = dict[str, tuple[float, float]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    """How a pipeline is to run on one program."""
+
+    variants: list[int]  # of each step
+    floor: int | None = None  # the least cost of a site that its record decides
+    is_kept: bool = True  # whether the passes that are there for speed run at all
+    speedup: float | None = None
+    refused: float | None = None  # the best speed-up among the programs that did not win
+    digest: str = ""  # of the result, with the number of sites that records decided
 
 
 def folder() -> pathlib.Path:
@@ -60,6 +76,25 @@ def store(key: str, speedups: Speedups) -> None:
     folder().mkdir(parents=True, exist_ok=True)
     record = {"version": VERSION, "speedups": speedups}
     write_atomically(folder() / f"{key}.json", json.dumps(record).encode())
+
+
+def load_outcome(key: str) -> Outcome | None:
+    try:
+        record = json.loads((folder() / "programs" / f"{key}.json").read_bytes())
+        is_ours, found = record.pop("version") == VERSION, Outcome(**record)
+        numbers = found.floor, found.speedup, found.refused
+        is_sound = all(type(index) is int for index in found.variants)
+        is_sound &= all(x is None or 0 <= x < math.inf for x in numbers)
+    except (OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError):
+        return None
+    return found if is_sound and is_ours else None
+
+
+def store_outcome(key: str, outcome: Outcome) -> None:
+    """Raises OSError."""
+    (folder() / "programs").mkdir(parents=True, exist_ok=True)
+    record = {"version": VERSION, **dataclasses.asdict(outcome)}
+    write_atomically(folder() / "programs" / f"{key}.json", json.dumps(record).encode())
 
 
 @contextlib.contextmanager

@@ -20,6 +20,7 @@ from jax import lax
 from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
 
+from .. import deadlines
 from ..ir import kinds, raw, values
 from ..transform import inlining, tracing
 from . import convolutions, expressions
@@ -49,6 +50,7 @@ _PASSING = kinds.named("stablehlo", "broadcast_in_dim negate reshape select slic
 class Scope(enum.Enum):
     """Where errors are added."""
 
+    NOWHERE = enum.auto()
     EVERYWHERE = enum.auto()
     FUSIONS = enum.auto()  # where XLA may or may not fuse a multiply into an add
     CHOICES = enum.auto()  # there, in reductions and in 16-bit floats: all that `exact` lets shift
@@ -167,6 +169,7 @@ class _Noise:
                     self.disturb(op, result, seed, following)
 
     def disturb(self, op: ir.Operation, y: ir.Value, seed: ir.Value, before: ir.Operation) -> None:
+        deadlines.check()
         dtype, uses = self.dtypes[y], list(y.uses)
         has_product = not self.products.isdisjoint(op.operands)
         if op.name in _MULTIPLIES or (op.name in _PASSING and has_product):
@@ -174,7 +177,7 @@ class _Noise:
         if op.name == "stablehlo.negate" and op.operands[0] in self.sums:
             self.sums[y] = self.sums[op.operands[0]]
         is_choice = op.name in _PRODUCTS | _REDUCTIONS or dtype.itemsize <= 2
-        if not (
+        if self.scope is Scope.NOWHERE or not (
             self.scope is Scope.EVERYWHERE
             or (op.name in _ADDS and has_product)
             or (self.scope is Scope.CHOICES and is_choice)

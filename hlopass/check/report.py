@@ -8,11 +8,15 @@ from ..ir.locations import SourceLine
 
 @dataclasses.dataclass(frozen=True)
 class Result:
-    """For one kind of input, `passed`, `failed` or `not checked`, and for the last two, why."""
+    """For one kind of input, `passed`, `failed` or `not checked`, and for the last two, why.
+
+    `error` is the largest relative error of a result, if a lossy rule fired.
+    """
 
     inputs: str
     status: str
     detail: str = ""
+    error: float | None = None
 
     def __str__(self) -> str:
         return f"{self.status:13}{self.inputs}" + f": {self.detail}" * bool(self.detail)

@@ -1,225 +1,202 @@
-"""`tune`: which way of rewriting an op is fastest here, if any beats leaving it alone.
+"""`tune`: the fastest program that a pipeline is found to make of a module, in a given time.
 
-A site is timed together with the ops that XLA could fuse with it, as they stand after the earlier
-decisions. So each rewrite that is kept improves on the program before it.
+The best so far starts as the program without the passes that are there only for speed. It meets
+the one that the thresholds make, then each variant of a pass, and then the one whose costliest
+sites were timed. Each meeting times whole programs, and the newcomer has to win.
 """
 
-import contextlib
+import dataclasses
 import functools
-import sys
-import time
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+import math
 from typing import Any
 
-import numpy as np
 from jax.extend.mlir import ir
 
-from .. import host
-from ..errors import Declined, Error, PassWarning
-from ..formats import text
-from ..gpu import cubins
-from ..ir import kinds, raw, values
-from ..ir.handles import Op
-from ..pipeline import driver, gate
+from .. import deadlines
+from ..errors import Declined, Error
+from ..ir import raw
 from ..pipeline.building import PipelineSpec
 from ..pipeline.registry import Registry
-from ..pipeline.remarks import Kind
-from ..pipeline.rewriter import Rewriter
-from ..pipeline.rules import Candidate, Rule
-from ..pipeline.runner import Pipeline
+from ..pipeline.remarks import Kind, Remark
+from ..pipeline.runner import Pipeline, Tuning
+from ..pipeline.steps import PassStep, Step
 from ..pipeline.target import Target
-from ..transform import extraction
-from . import devices, inputs, records, timing
-from .programs import Program
-from .records import Speedups
+from . import progress, records, sites
+from .records import Outcome
+from .sites import Sites
 
-# Two compilations of one program differ by a few percent, which no number of rounds shows.
-MIN_SPEEDUP = 1.05
-_SECONDS_EACH, _ROUNDS, _MOST_RACES = 0.1, 9, 4
-_LOOP_SECONDS = 10
-_MAX_CONTEXT_OPS = 256
-_QUIET_SECONDS = 1
-
-_FUSIBLE = kinds.ELEMENTWISE | kinds.named(
-    "stablehlo",
-    "bitcast_convert broadcast_in_dim composite concatenate constant dynamic_slice "
-    "dynamic_update_slice gather iota optimization_barrier pad reshape reverse slice transpose",
-)
-_DOT = "stablehlo.dot_general"
-# These take in their producers, and XLA stores their results.
-_ROOTS = kinds.named("stablehlo", "reduce reduce_window")
+SECONDS = 20
+_NAME = "tune"
+_SITE_SECONDS = 1.0  # until some have been timed
 
 
 def pipeline(
-    spec: PipelineSpec | None, level: str | None, tune: bool, registry: Registry | None = None
+    spec: PipelineSpec | None, level: str | None, tune: float, registry: Registry | None = None
 ) -> Pipeline:
-    return Pipeline.build(spec, level, Tuner() if tune else None, registry)
+    return Pipeline.build(spec, level, within(tune) if tune else None, registry)
 
 
-class Tuner:
-    def __init__(self) -> None:
-        self._known: dict[str, Speedups] = {}  # also when the cache cannot be written
-        self._timed = 0
-        self._seconds = 0.0
+def within(tune: float) -> Tuning:
+    seconds = SECONDS if tune is True else deadlines.seconds_from(tune, "tune")
+    return functools.partial(_settled, seconds, {})
 
-    def choose(
-        self, op: Op, candidates: Sequence[Candidate], rw: Rewriter
-    ) -> tuple[Candidate | None, dict[Rule, str]]:
-        device = _device(rw.target)
-        if not rw.is_pure(op):
-            raise Declined("timing it would repeat its side effects")
-        names = {f"{i}:{c.rule.name}/{c.variant}": c for i, c in enumerate(candidates)}
-        speedups = self._speedups(op, names, rw, device)
 
-        ranked = sorted(names, key=lambda name: speedups[name][0], reverse=True)
-        winner = next((name for name in ranked if speedups[name][1] > MIN_SPEEDUP), None)
-        verdicts: dict[Rule, str] = {}
-        for name in (winner, *ranked) if winner else ranked:
-            median, sure = speedups[name]
-            because = "no gain beyond the noise" if sure <= MIN_SPEEDUP else "slower than another"
-            verdict = f"measured at {median:.2f}x" + f", {because}" * (name != winner)
-            verdicts.setdefault(names[name].rule, verdict)
-        return names[winner] if winner else None, verdicts
+def _settled(
+    seconds: float, known: dict[str, Any], asked: Pipeline, module: ir.Module, target: Target
+) -> tuple[Pipeline, list[Remark]]:
+    job = _Job(dataclasses.replace(asked, tuning=None), module, target, known)
+    usual = Outcome([0] * len(asked.steps))
+    try:
+        job.device = sites.device_for(target)
+        job.usual = job.made(usual)
+    except Error:  # the run itself will say why, at each op that it concerns
+        return job.pipeline(usual), job.on_variants("this process cannot time the target")
+    if not job.last.costs and _digest(job.usual) == _digest(module):
+        return job.pipeline(usual), []
 
-    def _speedups(
-        self, op: Op, candidates: dict[str, Candidate], rw: Rewriter, device: Any
-    ) -> Speedups:
-        site = op._unwrap()
-        context = extraction.extract(rw._module, site, _fused_with(site), _MAX_CONTEXT_OPS)
+    names = (step.name for step in asked.steps)
+    programs = _digest(module), _digest(job.usual)
+    setting = str(seconds), asked.numerics, target.pinned, *sites.kind_of(job.device)
+    key = records.key(*setting, *names, *programs)
+    if (outcome := job.recorded(key)) is None:
+        with records.exclusive():
+            outcome = job.recorded(key) or job.search(key, deadlines.Deadline(seconds))
+    return job.pipeline(outcome), job.remarks + job.verdicts(outcome, seconds)
 
-        def build() -> list[ir.Module]:
-            return [context.module, *(_rewritten(context, c, rw) for c in candidates.values())]
 
-        if device is not None:
-            cubins.compile_ahead(build)
-        modules = build()
-        for module in modules:
-            rw._setting.spell_out_markers(module)
-        # The candidates' own text is in the key, so a record cannot outlive a change to a rule.
-        setting = rw.options.name, rw.numerics, rw.target.pinned, *_kind(device)
-        key = records.key(*setting, *candidates, *map(text.to_text, modules))
-        return self._measured(key, list(candidates), modules, device, op.name, rw.remark)
+class _Job:
+    def __init__(self, asked: Pipeline, module: ir.Module, target: Target, known: dict[str, Any]):
+        self.asked, self.module, self.target, self.known = asked, module, target, known
+        self.device: Any = None
+        self.usual, self.last = module, Sites(known)
+        self.remarks: list[Remark] = []
 
-    def race(self, modules: Sequence[ir.Module], target: Target) -> tuple[int, float]:
-        device = _device(target)
-        names = [f"{index}:variant/{index}" for index in range(1, len(modules))]
-        key = records.key(target.pinned, *_kind(device), *map(text.to_text, modules))
-        speedups = self._measured(key, names, modules, device, "the whole program", _warn)
-        winners = [
-            (speedups[n][0], i) for i, n in enumerate(names, 1) if speedups[n][1] > MIN_SPEEDUP
-        ]
-        median, winner = max(winners, default=(1.0, 0))
-        return winner, median
+    def pipeline(self, outcome: Outcome, **timing: Any) -> Pipeline:
+        pairs = zip(self.asked.steps, outcome.variants, strict=True)
+        steps = (self.variants(step)[index] for step, index in pairs)
+        kept = tuple(step for step in steps if outcome.is_kept or not self.is_for_speed(step))
+        self.last = Sites(
+            self.known, math.inf if outcome.floor is None else outcome.floor, **timing
+        )
+        return dataclasses.replace(self.asked, steps=kept, tuner=self.last)
 
-    def _measured(
-        self,
-        key: str,
-        names: Sequence[str],
-        modules: Sequence[ir.Module],
-        device: Any,
-        subject: str,
-        remark: Callable[[Kind, str], None],
-    ) -> Speedups:
-        found = self._known.get(key) or records.load(key, names)
-        if found is None:
-            with self._progress(subject), records.exclusive():
-                found = records.load(key, names)  # another process may have been first
-                if found is None:
-                    found = dict(zip(names, measure(modules, device), strict=True))
-                    try:
-                        records.store(key, found)
-                    except OSError as error:
-                        problem = f"cannot keep tuning records in {records.folder()}"
-                        remark("warning", f"{problem}: {error.strerror}")
-        self._known[key] = found
+    def made(self, outcome: Outcome, **timing: Any) -> ir.Module:
+        return self.pipeline(outcome, **timing).rehearse(self.module, self.target)
+
+    def digest(self, outcome: Outcome) -> str:
+        return f"{_digest(self.made(outcome))}/{self.last.decided}"
+
+    def variants(self, step: Step) -> list[Step]:
+        if not isinstance(step, PassStep) or not (
+            step.is_named or step.options.is_default(self.target)
+        ):
+            return [step]
+        return [dataclasses.replace(step, options=x) for x in step.options.variants()] or [step]
+
+    def is_for_speed(self, step: Step) -> bool:
+        if not isinstance(step, PassStep) or step.options.force or step.options.avoids_residuals:
+            return False
+        is_default = step.options.default_position is not None and self.target.platform == "cpu"
+        return is_default or bool(step.options.rules)
+
+    def recorded(self, key: str) -> Outcome | None:
+        """Unless a rule has been edited, or a site's record lost."""
+        found = self.known.get(key) or records.load_outcome(key)
+        counts = [len(self.variants(step)) for step in self.asked.steps]
+        if found is None or len(found.variants) != len(counts):
+            return None
+        fits = all(0 <= index < n for index, n in zip(found.variants, counts, strict=True))
+        return found if fits and self.digest(found) == found.digest else None
+
+    def search(self, key: str, deadline: deadlines.Deadline) -> Outcome:
+        self.deadline, usual = deadline, Outcome([0] * len(self.asked.steps))
+        self.best = dataclasses.replace(usual, is_kept=False)
+        self.champion = self.made(self.best)
+        self.met = {_digest(self.champion)}
+        self.meet(usual, self.usual)  # however long it takes
+        reserve = deadline.spent
+        try:
+            with deadlines.within(deadline):
+                for place, step in enumerate(self.asked.steps):
+                    for index in range(1, len(self.variants(step))):
+                        if deadline.left > 2 * reserve:
+                            chosen = [*self.best.variants]
+                            chosen[place] = index
+                            self.meet(other := Outcome(chosen), self.made(other))
+                tuned = self.with_sites_timed(Outcome(self.best.variants), reserve)
+            self.meet(tuned, self.made(tuned))
+        except deadlines.OutOfTime:
+            pass
+        self.known[key] = outcome = dataclasses.replace(self.best, digest=self.digest(self.best))
+        try:
+            records.store_outcome(key, outcome)
+        except OSError as error:
+            problem = f"cannot keep tuning records in {records.folder()}: {error.strerror}"
+            self.remarks.append(Remark("warning", _NAME, problem))
+        return outcome
+
+    def with_sites_timed(self, outcome: Outcome, reserve: float) -> Outcome:
+        """The pipeline meets sites in the program's order, so it is run over and over, each time
+        with as many more of the costliest as half of the time that is left should cover."""
+        self.made(outcome)
+        costs, count, each = sorted(self.last.costs, reverse=True), 0, _SITE_SECONDS
+        while count < len(costs) and (left := self.deadline.left - reserve) > each:
+            more = math.ceil(min(left / each / 2, len(costs)))
+            count, start = count + more, self.deadline.spent
+            outcome = dataclasses.replace(
+                outcome, floor=costs[count - 1] if count < len(costs) else 0
+            )
+            self.made(outcome, deadline=self.deadline, reserve=reserve)
+            each = (self.deadline.spent - start) / more
+        return outcome
+
+    def meet(self, outcome: Outcome, module: ir.Module) -> None:
+        """A program that cannot be timed whole stands on the times of its parts."""
+        digest, best = _digest(module), self.best
+        if digest == _digest(self.champion):
+            self.best = dataclasses.replace(outcome, speedup=best.speedup, refused=best.refused)
+        elif digest not in self.met:
+            self.met.add(digest)
+            try:
+                with progress.showing("timing the whole program", self.deadline.spent):
+                    ((median, sure),) = sites.measure([self.champion, module], self.device)
+            except Declined as reason:
+                if not any(outcome.variants):
+                    self.best, self.champion = outcome, module
+                self.remarks = self.on_variants(str(reason))
+                self.remarks.append(Remark("declined", _NAME, f"not timed whole: {reason}"))
+                return
+            speedup = median * (best.speedup or 1)
+            if sure > sites.MIN_SPEEDUP:
+                self.best, self.champion = dataclasses.replace(outcome, speedup=speedup), module
+            else:
+                self.best = dataclasses.replace(best, refused=max(speedup, best.refused or 0))
+
+    def on_variants(self, reason: str) -> list[Remark]:
+        found = []
+        for step in self.asked.steps:
+            if isinstance(step, PassStep) and len(self.variants(step)) > 1:
+                is_asked = step.is_named or step.options.default_position is None
+                kind: Kind = "warning" if is_asked else "declined"
+                found.append(Remark(kind, step.name, f"not tuned: {reason}"))
         return found
 
-    @contextlib.contextmanager
-    def _progress(self, subject: str) -> Iterator[None]:
-        self._timed += 1
-        is_shown = self._seconds > _QUIET_SECONDS and sys.stderr is not None and sys.stderr.isatty()
-        if is_shown:
-            line = f"hlopass: tuning site {self._timed} after {self._seconds:.0f} s: {subject}"
-            print(f"\r{line}\x1b[K", end="", file=sys.stderr, flush=True)
-        start = time.perf_counter()
-        try:
-            yield
-        finally:
-            self._seconds += time.perf_counter() - start
-            if is_shown:
-                print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+    def verdicts(self, outcome: Outcome, seconds: float) -> list[Remark]:
+        found = []
+        if outcome.speedup:
+            found.append(Remark("fired", _NAME, f"the whole measured at {outcome.speedup:.2f}x"))
+        elif outcome.refused:
+            verdict = f"the whole measured at {outcome.refused:.2f}x, no gain beyond the noise"
+            is_asked = not outcome.is_kept and any(
+                s.is_named for s in self.asked.steps if self.is_for_speed(s)
+            )
+            found.append(Remark("warning" if is_asked else "declined", _NAME, verdict))
+        if outcome.floor and outcome.is_kept:
+            verdict = f"{seconds:g} s timed only the costliest sites; thresholds decided the others"
+            found.append(Remark("declined", _NAME, verdict))
+        return found
 
 
-def _device(target: Target) -> Any:
-    """None for the CPU, whose programs run in the helper process."""
-    if host.is_one_of_several():
-        raise Declined(
-            "the processes of this job could each measure another winner, and their replicas "
-            "would drift apart; tune in one process, and export the result"
-        )
-    return None if target.platform == "cpu" else devices.gpu_for(target)
-
-
-def _kind(device: Any) -> list[str]:
-    return [] if device is None else [device.device_kind]
-
-
-def _warn(kind: Kind, message: str) -> None:
-    warnings.warn(message, PassWarning, stacklevel=2)
-
-
-def measure(modules: Sequence[ir.Module], device: Any = None) -> list[tuple[float, float]]:
-    """How much faster than the first module each other one is: the median, and at least."""
-    try:
-        race = _on_cpu(modules) if device is None else devices.Race(modules, device)
-        rows = np.zeros((0, len(modules)))
-        for _ in range(_MOST_RACES):
-            more = race(_SECONDS_EACH * len(modules), _ROUNDS)
-            rows, columns = np.concatenate([rows, more]), range(1, len(modules))
-            found = [(timing.speedup(rows, i), timing.sure_speedup(rows, i)) for i in columns]
-            if not max(found)[1] <= MIN_SPEEDUP < max(found)[0]:  # the best is no longer in doubt
-                break
-    except Error as error:
-        raise Declined(f"it cannot be run by itself: {error}") from None
-    return found
-
-
-def _on_cpu(modules: Sequence[ir.Module]) -> Callable[[float, int], np.ndarray]:
-    original, *rivals = programs = [Program(module) for module in modules]
-    given = inputs.for_timing(original.inputs)
-    for program in programs:
-        program.run(given, _LOOP_SECONDS)
-    return functools.partial(original.race, rivals, given)
-
-
-def _fused_with(site: ir.Operation) -> extraction.Neighbours:
-    def neighbours(op: ir.Operation) -> Iterator[ir.Operation]:
-        found = [other for other in extraction.producers(op) if other.name in _FUSIBLE]
-        if op == site or op.name not in _ROOTS:
-            found += (other for other in extraction.users(op) if other.name in _FUSIBLE | _ROOTS)
-        if site.name == _DOT and (op == site or op.name == "stablehlo.transpose"):
-            # XLA merges products that share an operand.
-            readers = (use.owner.operation for value in op.operands for use in value.uses)
-            found += (other for other in readers if other.name == _DOT)
-        return filter(_is_on_arrays, found)
-
-    return neighbours
-
-
-def _is_on_arrays(op: ir.Operation) -> bool:
-    return all(values.spec_of(value.type) is not None for value in (*op.operands, *op.results))
-
-
-def _rewritten(context: extraction.Extract, candidate: Candidate, rw: Rewriter) -> ir.Module:
-    module = raw.clone_module(context.module)
-    trial = Rewriter(module, rw.options, rw._setting.untuned())
-    try:
-        with gate.gated(None):
-            driver.apply_at(trial.ops("func.func")[0].blocks[0][context.site], candidate, trial)
-    finally:
-        trial._close()
-    if not trial._changed:
-        raise Declined(f"{candidate.rule.name} does not apply to it apart from the whole program")
-    module.operation.verify()
-    return module
+def _digest(module: ir.Module) -> str:
+    with module.context, ir.Location.unknown():
+        return raw.fingerprint(module, with_locations=False).hex()

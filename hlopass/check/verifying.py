@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from .. import deadlines
 from ..gpu import handler
-from ..pipeline import gate, numerics
-from . import blame, inputs, reproducers, shrinking
+from ..pipeline import gate, numerics, remarks
+from . import blame, inputs, progress, reproducers, shrinking
 from .checking import Check, Failure, Subject
 from .comparing import Comparer
 from .inputs import Case
@@ -20,19 +21,28 @@ Path = str | os.PathLike[str] | None
 
 def verify(check: Check, given: Given = None, reproducer: Path = None) -> Verification:
     """`given` has a value or None for each argument of the module."""
-    budget = blame.Budget()
+    budget, effort = blame.Budget(), check.effort
+    effort.lowered()
     with gate.gated(budget):
         rewritten = check.try_rewrite()
     # A nested jit may allow more than the outer one does.
     levels = [check.level, *(start.numerics for start in budget.starts)]
     check.level = max(levels, key=numerics.LEVELS.index)
 
-    results, failure = check.run(rewritten, lambda comparer: comparer.cases(given))
+    with deadlines.within(effort.deadline):
+        results, failure = check.run(rewritten, lambda comparer: comparer.cases(given))
     notes = _notes(check, rewritten)
     for platform in {start.target.platform for start in budget.starts} - {"cpu"}:
         notes.append(f"the module is for {platform or 'several platforms'}; checks run on the CPU")
     report = Verification(_status(results), check.level, tuple(results), tuple(notes))
-    return report if failure is None else _blamed(report, check, failure, budget.count, reproducer)
+    if failure is None:
+        return report
+    with deadlines.within(effort.deadline if effort.is_bounded else None):
+        try:
+            with progress.showing("looking for the fault", effort.deadline.spent):
+                return _blamed(report, check, failure, budget.count, reproducer)
+        except deadlines.OutOfTime:
+            return dataclasses.replace(report, notes=(*notes, f"no blame, as {effort.excuse}"))
 
 
 def replay(check: Check, case: Case | None) -> Verification:
@@ -60,6 +70,10 @@ def _notes(check: Check, rewritten: Subject | Failure) -> list[str]:
     notes = list(comparer.notes)
     if str(rewritten.module) == str(check.original.module):
         notes.append("the pipeline changed nothing")
+    if remarks.tolerance(rewritten.remarks):
+        notes.append("a lossy rule fired, so no awkward inputs were tried")
+    elif check.effort.is_quick:
+        notes.append("this was a quick check, so no awkward inputs were tried")
     if handler.launches(rewritten.module):
         notes.append("cuTile kernels are emulated from their source; their cubins are not run")
     if comparer.original.muted:
@@ -86,7 +100,10 @@ def _blamed(
             "no firing can be blamed: the pipeline or the program differs from run to run"
         )
     report = dataclasses.replace(report, culprit=scene.culprit)
-    small = shrinking.shrink(scene, failure)
+    try:
+        small = shrinking.shrink(scene, failure)
+    except deadlines.OutOfTime:
+        return noting(f"no reproducer, as {check.effort.excuse}")
     if small is None and failure.rewritten is not None:
         report = noting(
             "the fault needs more than that pass, so the reproducer is the whole program"

@@ -3,7 +3,7 @@
 import collections
 import functools
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -27,8 +27,9 @@ def has(key: bytes) -> bool:
     return key in _executables
 
 
-def load(key: bytes, code: bytes, callbacks: int, is_reference: bool, is_original: bool) -> None:
-    """An original's kernels run as the ops that define them."""
+def load(key: bytes, code: bytes, callbacks: int, is_reference: bool, is_original: bool) -> float:
+    """Gives the seconds that it took. An original's kernels run as the ops that define them."""
+    start = time.perf_counter()
     compat.load_lapack()
     # YNNPACK saturates 8-bit integers, and before JAX 0.12 drops NaNs.
     flags = [("xla_cpu_experimental_ynn_fusion_type", "")] * is_reference
@@ -39,6 +40,7 @@ def load(key: bytes, code: bytes, callbacks: int, is_reference: bool, is_origina
         _executables[key] = compile_for(jax.devices(), module, flags, proxies)
     if len(_executables) > _KEPT:
         _executables.popitem(last=False)
+    return time.perf_counter() - start
 
 
 def compile_for(
@@ -66,6 +68,15 @@ def race(
     placed = _put(inputs)
     runs = [functools.partial(execute, _executables[key], placed) for key in keys]
     return timing.interleaved(runs, seconds, rounds)
+
+
+def executable(key: bytes) -> Any:
+    return _executables[key]
+
+
+def runner(key: bytes, inputs: Sequence[np.ndarray]) -> Callable[[], Any]:
+    placed = _put(inputs)
+    return lambda: jax.block_until_ready(execute(_executables[key], placed))
 
 
 def _put(inputs: Sequence[np.ndarray]) -> list[jax.Array]:

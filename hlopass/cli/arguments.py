@@ -1,6 +1,7 @@
 """The flags of `hlopass-opt` and `hlopass-run`. Those that `mlir-opt` has are spelt the same."""
 
 import argparse
+import contextlib
 
 import jax
 import jaxlib
@@ -9,6 +10,13 @@ from .. import version
 from ..cpu.codegen import linking
 from ..formats.decoding import Format
 from ..pipeline import numerics, target
+
+
+def _seconds(spelt: str) -> float:
+    with contextlib.suppress(ValueError):
+        if float(spelt) > 0:
+            return float(spelt)
+    raise argparse.ArgumentTypeError(f"{spelt!r} is no number of seconds above 0")
 
 
 def _add_pipeline(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +30,10 @@ def _add_pipeline(parser: argparse.ArgumentParser) -> None:
         "--load", action="append", default=[], metavar="FILE",
         help="a Python file whose passes and rules the pipeline may name",
     )  # fmt: skip
-    add("--tune", action="store_true", help="time each legal rewrite, and keep those that win")
+    add("--tune", action="store_true", help="time the legal rewrites, and keep those that win")
+    add("--tune-seconds", dest="tune", type=_seconds, metavar="N", help="--tune, for so long")
+    add("--profile", action="store_true", help="time each source line, before and after")
+    add("--save-profile", metavar="FILE", help="--profile, saved as .json or .html too")
     add(
         "--explain", action="store_const", const="short",
         help="say what fired, what declined and why",
@@ -70,12 +81,20 @@ def parser() -> argparse.ArgumentParser:
         help=f"cpu (the default, except for an Exported), {', '.join(target.ARCHITECTURES)}; "
         "pin the rest as in 'cpu{cores=2 jax=0.12.1}'",
     )
+    add(
+        "--allow-unregistered-dialect", action="store_true",
+        help="pass through ops of unknown dialects, in the generic form",
+    )  # fmt: skip
     add("--list-passes", action="store_true", help="list the passes and their options, and exit")
     versions = f"{version.__version__} (jax {jax.__version__}, jaxlib {jaxlib.__version__})"
     add("--version", action="version", version=f"hlopass-opt {versions}")
 
     add = top.add_argument_group("running the module").add_argument
     add("--verify", action="store_true", help="run it before and after, and blame any fault")
+    add("--quick", action="store_true", help="--verify, on one set of inputs")
+    add("--verify-seconds", type=_seconds, metavar="N", help="--verify, for at most so long")
+    add("--run", action="store_true", help="run the result and its check ops; -o gets an .npz file")
+    add("--inputs", metavar="FILE", help="an .npz file, for --run, --verify and --profile")
     add("--reproducer", metavar="FILE", help="where --verify writes one (default: a new folder)")
     add(
         "--replay", action="store_true", help="the input is a reproducer; exits 1 if it still fails"

@@ -1,17 +1,22 @@
-"""`--verify`, `--replay` and `--audit`."""
+"""The flags that run or compile a module: `--verify`, `--replay`, `--run` and `--audit`."""
 
+import argparse
 import sys
 from collections.abc import Callable
 
+import numpy as np
 from jax.extend.mlir import ir
 
 from ..auditing import verdicts
 from ..auditing.report import Audit
 from ..check import reproducers, verifying
 from ..check.checking import Check, Subject
+from ..check.effort import Effort
+from ..check.expectations import Expectation
+from ..check.programs import Program
 from ..check.report import Verification
 from ..errors import Error, UsageError
-from ..formats import reading
+from ..formats import arrays, reading
 from ..ir import compiler_options, raw
 from ..ir.locations import SourceLine
 from ..pipeline.registry import Registry
@@ -19,24 +24,46 @@ from ..pipeline.runner import Pipeline
 from ..pipeline.target import Target
 
 
+def given_inputs(module: ir.Module, path: str | None) -> list[np.ndarray] | None:
+    return None if path is None else arrays.read(path, Program(module).inputs)
+
+
 def verify(
     module: ir.Module,
     pipeline: Pipeline,
     target: Target,
-    run: Callable[[], None],
-    reproducer: str | None,
+    run: Callable[[], Subject],
+    flags: argparse.Namespace,
 ) -> None:
     """Calls `run`, which rewrites `module` in place, and checks the very module that it leaves."""
     check = Check.of_module(raw.clone_module(module), pipeline, target)
-    again = check.rewrite
+    again, check.effort = check.rewrite, Effort(flags.quick, flags.verify_seconds)
 
     def first() -> Subject:
         check.rewrite = again  # for bisecting
-        run()
-        return Subject(module)
+        return run()
 
     check.rewrite = first
-    _conclude(verifying.verify(check, reproducer=reproducer))
+    _conclude(verifying.verify(check, given_inputs(module, flags.inputs), flags.reproducer))
+
+
+def run(module: ir.Module, name: str, inputs: str | None) -> list[np.ndarray]:
+    """Its results. Raises if a check op fails."""
+    try:
+        program = Program(module)
+        if inputs is None and program.inputs:
+            raise Error(f"it takes {arrays.spelt(program.inputs)}; give them with --inputs")
+        outputs = program.run([] if inputs is None else arrays.read(inputs, program.inputs))
+    except Error as error:
+        raise Error(f"cannot run {name}: {error}") from None
+    checks = program.expectations
+    own = len(outputs) - 2 * len(checks)
+    judged = map(Expectation.complaint, checks, outputs[own::2], outputs[own + 1 :: 2])
+    if complaints := list(filter(None, judged)):
+        raise Error("\n  ".join([f"{len(complaints)} of {len(checks)} checks failed", *complaints]))
+    if checks:
+        print(f"{name}: {len(checks)} check{'s' * (len(checks) > 1)} passed", file=sys.stderr)
+    return outputs[:own]
 
 
 def replay(source: str, name: str, registry: Registry) -> None:

@@ -14,9 +14,9 @@ import sys
 from collections.abc import Sequence
 
 from ..errors import Error
-from ..formats import decoding
+from ..formats import decoding, files
 from ..pipeline.target import warn_of_untested_jax
-from . import files, main
+from . import main
 
 _RUN = re.compile(r"^[ \t]*//[ \t]*RUN:[ \t]*(hlopass-opt\b.*)", re.MULTILINE)
 

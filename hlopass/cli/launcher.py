@@ -17,6 +17,7 @@ from typing import Any
 class _AfterImport:
     def __init__(self, flags: argparse.Namespace) -> None:
         self._flags = flags
+        self.conclude: Any = lambda: None
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
         if name not in ("jax", "hlopass"):
@@ -30,7 +31,7 @@ class _AfterImport:
         def exec_module(module: Any) -> None:
             sys.meta_path.remove(self)
             execute(module)
-            importlib.import_module("hlopass.cli.script").start(self._flags)
+            self.conclude = importlib.import_module("hlopass.cli.script").start(self._flags)
 
         spec.loader.exec_module = exec_module
         return spec
@@ -54,6 +55,7 @@ def _run(flags: argparse.Namespace) -> None:
             sys.excepthook(type(error), _without_our_frames(error), error.__traceback__)
         sys.exit(1)
     finally:
+        hook.conclude()
         if hook in sys.meta_path:
             print("hlopass-run: warning: the script did not import JAX", file=sys.stderr)
 

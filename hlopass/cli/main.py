@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import dataclasses
 import functools
 import re
 import sys
@@ -11,12 +12,12 @@ from collections.abc import Sequence
 
 import jax
 from jax.extend.mlir import ir
-from jax.interpreters import mlir
 
-from ..check import tuning
+from ..check import profiles, profiling, tuning
+from ..check.checking import Check, Subject
 from ..cpu.codegen import linking
 from ..errors import Error, OptionsWarning, UsageError
-from ..formats import artifacts, decoding, exports, reading, text
+from ..formats import arrays, artifacts, decoding, exports, files, reading, text
 from ..formats.decoding import Format
 from ..frontend import exporting
 from ..ir import compiler_options, raw
@@ -25,7 +26,7 @@ from ..pipeline.explanation import Explanation
 from ..pipeline.registry import Registry
 from ..pipeline.remarks import Remark
 from ..pipeline.target import Target
-from . import arguments, checks, files, instruments, messages, plugins
+from . import arguments, checks, instruments, messages, plugins
 
 _PROGRAM = "hlopass-opt"
 _SEPARATOR = "// -----\n"
@@ -57,6 +58,17 @@ def _run(flags: argparse.Namespace) -> None:
         files.write(files.STANDARD_STREAM, plugins.listing(registry).encode())
         return
 
+    flags.verify |= flags.quick or flags.verify_seconds is not None
+    flags.profile |= flags.save_profile is not None
+    if flags.save_profile is not None:
+        profiles.is_json(flags.save_profile)
+    if flags.inputs and not (flags.run or flags.verify or flags.profile):
+        raise UsageError("--inputs needs --run, --verify or --profile")
+    is_saved = flags.save_profile or (flags.run and flags.output != files.STANDARD_STREAM)
+    if is_saved and flags.split_input_file:
+        raise UsageError("a profile or the results of a run are saved for one module only")
+    if flags.run and flags.emit != Format.TEXT:
+        raise UsageError("--run writes the results, and no module to --emit")
     if flags.reproducer and not flags.verify:
         raise UsageError("--reproducer needs --verify")
     if flags.draw_schedule and (not flags.audit or flags.split_input_file):
@@ -90,7 +102,7 @@ def _replay(flags: argparse.Namespace, registry: Registry) -> None:
         raise UsageError("--replay takes its pipeline and settings from the file, and writes no IR")
     name = files.display_name(flags.input)
     source = decoding.decode(files.read(flags.input), name)
-    with mlir.make_ir_context(), ir.Location.unknown(), contextlib.redirect_stdout(sys.stderr):
+    with reading.context(), contextlib.redirect_stdout(sys.stderr):
         checks.replay(source, name, registry)
 
 
@@ -114,7 +126,7 @@ class _Job:
         format = decoding.recognise(data, self.name)
         if self.flags.split_input_file and format is not Format.TEXT:
             raise UsageError(f"--split-input-file needs text, and {self.name} is {format}")
-        with mlir.make_ir_context(), ir.Location.unknown():
+        with reading.context(self.flags.allow_unregistered_dialect):
             if format is Format.EXPORTED:
                 return self.convert_exported(data)
             if format is not Format.TEXT:
@@ -140,7 +152,7 @@ class _Job:
             _say("error", failure)
         if failures:
             raise failures[-1]
-        return _SEPARATOR.encode().join(outputs)
+        return _SEPARATOR.encode().join(filter(None, outputs))
 
     def convert_exported(self, data: bytes) -> bytes:
         original = exports.read(data, self.name)
@@ -159,6 +171,11 @@ class _Job:
     ) -> bytes:
         target = target or self.target or Target()
         self.remarks += self.run(module, target, keep_signature=False)
+        if self.flags.run:
+            results = checks.run(module, self.name, self.flags.inputs)
+            if self.flags.output != files.STANDARD_STREAM:
+                return arrays.packed(results)
+            return "".join(f"{arrays.spelt([x])} {x}\n" for x in results).encode()
         match self.emit:
             case Format.TEXT:
                 return self.to_text(module).encode()
@@ -171,12 +188,15 @@ class _Job:
     def run(self, module: ir.Module, target: Target, keep_signature: bool) -> list[Remark]:
         remarks: list[Remark] = []
 
-        def run() -> None:
+        def run() -> Subject:
             remarks.extend(self.pipeline.run(module, target, self.instruments, keep_signature))
+            return Subject(module, remarks=tuple(remarks))
 
+        if self.flags.profile:
+            self.profile(module, target)
         asked = checks.before_audit(module, target) if self.flags.audit else {}
         if self.flags.verify:
-            checks.verify(module, self.pipeline, target, run, self.flags.reproducer)
+            checks.verify(module, self.pipeline, target, run, self.flags)
         else:
             run()
         for part in self.flags.print_kernels:
@@ -187,6 +207,16 @@ class _Job:
         if (needed := compiler_options.needed(module)) and self.flags.explain != "json":
             _say("note", compiler_options.advice(needed))
         return remarks
+
+    def profile(self, module: ir.Module, target: Target) -> None:
+        """Of the program as `hlopass.jit` would run it, with the kernels that a saved one lacks."""
+        if target.platform != "cpu":
+            raise UsageError(f"--profile times programs for the CPU, and the target is {target}")
+        check = Check.of_module(module, self.pipeline, dataclasses.replace(target, stays_here=True))
+        given = checks.given_inputs(module, self.flags.inputs)
+        messages.profile(
+            profiling.profile(check.original, check.rewrite, given), self.flags.save_profile
+        )
 
     def to_text(self, module: ir.Module) -> str:
         flags = self.flags

@@ -5,6 +5,7 @@ import sys
 import warnings
 from collections.abc import Callable
 
+from ..check.profiles import Profile
 from ..errors import Error, PassWarning, UsageError
 from ..pipeline.explanation import Explanation
 
@@ -16,6 +17,12 @@ def say(program: str, severity: str, message: object) -> None:
 def explain(explanation: Explanation, format: str) -> None:
     text = explanation.to_text(full=format in ("full", "bare"), quote=format != "bare")
     print(explanation.to_json() if format == "json" else text, file=sys.stderr)
+
+
+def profile(report: Profile, path: str | None) -> None:
+    print(report, file=sys.stderr)
+    if path is not None:
+        report.save(path)
 
 
 def status_of(work: Callable[[], object], program: str) -> int:

@@ -9,18 +9,18 @@ import os
 import pathlib
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from jax.extend.mlir import ir
 
-from ..check import tuning
+from ..check import profiles, tuning
 from ..errors import Error
-from ..formats import text
+from ..formats import files, text
 from ..frontend import installing
 from ..ir import raw
 from ..pipeline.runner import Pipeline
 from ..pipeline.target import Target
-from . import arguments, files, messages, plugins
+from . import arguments, messages, plugins, recording
 
 _PROGRAM = "hlopass-run"
 
@@ -41,6 +41,9 @@ def _check(flags: argparse.Namespace) -> None:
         raise Error(f"cannot run {flags.script}: {cause}")
     flags.load = list(map(os.path.abspath, flags.load))  # the script may change directory
     _pipeline(flags)
+    if flags.save_profile is not None:
+        profiles.is_json(flags.save_profile)
+        flags.profile, flags.save_profile = True, os.path.abspath(flags.save_profile)
     if flags.dump is not None:
         flags.dump = os.path.abspath(flags.dump)
         try:
@@ -53,9 +56,15 @@ def _pipeline(flags: argparse.Namespace) -> Pipeline:
     return tuning.pipeline(flags.pipeline, flags.numerics, flags.tune, plugins.registry(flags.load))
 
 
-def start(flags: argparse.Namespace) -> None:
-    """In the script's process, as soon as it has imported JAX."""
-    installation = installing.add(_Dumping(_pipeline(flags), flags.dump))
+def start(flags: argparse.Namespace) -> Callable[[], object]:
+    """In the script's process, as soon as it has imported JAX. Returns what to call when its last
+    line has run, which may start threads, as nothing can at exit."""
+    pipeline, recorder = _pipeline(flags), recording.Recorder() if flags.profile else None
+    installation = installing.add(_Dumping(pipeline, flags.dump))
+
+    def profile() -> None:
+        if recorder is not None:
+            messages.profile(recorder.profile(pipeline), flags.save_profile)
 
     def finish() -> None:
         messages.status_of(installation.remove, _PROGRAM)
@@ -66,6 +75,7 @@ def start(flags: argparse.Namespace) -> None:
             messages.say(_PROGRAM, "note", counts + f", saved in {flags.dump}" * bool(flags.dump))
 
     atexit.register(finish)
+    return functools.partial(messages.status_of, profile, _PROGRAM)
 
 
 class _Dumping(installing.Installation):

@@ -1,7 +1,8 @@
 """A module from MLIR text, HLO text or bytecode, which may be damaged."""
 
+import contextlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import AnyStr
 
 import jax
@@ -11,7 +12,7 @@ from jax.interpreters import mlir
 
 from .. import compat, helper
 from ..errors import Error
-from . import artifacts, text
+from . import artifacts, check_dialect, text
 
 _HLO_TEXT = re.compile(r"(?:\s|//[^\n]*+)*+(?:HloModule|ENTRY)\s")
 _ENCODING = re.compile(
@@ -20,9 +21,17 @@ _ENCODING = re.compile(
 _VET_SECONDS, _VET_SECONDS_PER_BYTE = 20, 1e-6
 
 
+@contextlib.contextmanager
+def context(allows_unregistered: bool = False) -> Iterator[None]:
+    with mlir.make_ir_context() as made, ir.Location.unknown():
+        made.allow_unregistered_dialects = allows_unregistered
+        yield
+
+
 def read_text(source: str, name: str) -> ir.Module:
     """MLIR text, or HLO text, which is converted."""
     if not _HLO_TEXT.match(source):
+        source = check_dialect.as_custom_calls(source)
         if _ENCODING.search(source):
             _vet_encodings(source, name)
         return text.parse(source, name)
@@ -74,15 +83,18 @@ def vet(read: Callable[[AnyStr, str], ir.Module], data: AnyStr, name: str) -> No
     hang them, and cannot be checked beforehand. So another process reads it first."""
     seconds = _VET_SECONDS + len(data) * _VET_SECONDS_PER_BYTE
     try:
-        helper.helper().call(_try_reading, read, data, name, seconds=seconds)
+        is_open = bool(ir.Context.current and ir.Context.current.allow_unregistered_dialects)
+        helper.helper().call(_try_reading, read, data, name, is_open, seconds=seconds)
     except (helper.Crashed, helper.TimedOut):
         raise Error(
             f"{name}: the input is damaged or too deeply nested: it crashes the reader"
         ) from None
 
 
-def _try_reading(read: Callable[[AnyStr, str], ir.Module], data: AnyStr, name: str) -> None:
-    with mlir.make_ir_context(), ir.Location.unknown():
+def _try_reading(
+    read: Callable[[AnyStr, str], ir.Module], data: AnyStr, name: str, is_open: bool
+) -> None:
+    with context(is_open):
         try:
             module = read(data, name)
             printed = module.operation.get_asm(enable_debug_info=True, large_elements_limit=16)

@@ -22,6 +22,11 @@ _CUBIN = re.compile(r'(cubin_code = )"[^"\\]*(?:\\.[^"\\]*)*"|(cubin_id = )dense
 _HIGH_BYTE = re.compile(r"\\[89A-Fa-f][0-9A-Fa-f]")
 _ESCAPE = re.compile(rb"\\(?:([0-9A-Fa-f]{2})|.)")
 _MAX_MESSAGE = 500
+_UNREGISTERED = re.compile(r"unregistered dialect|Dialect `\w+' not found|dialect '\w+' is unknown")
+_HOW_TO_PASS = (
+    "; with --allow-unregistered-dialect, or allow_unregistered_dialect=True, ops of unknown "
+    "dialects pass through if they are in MLIR's generic form"
+)
 _UNNAMED_FILE = "-"
 
 _STEP = np.zeros(256, np.int8)
@@ -116,7 +121,10 @@ def diagnosis(error: ir.MLIRError) -> tuple[str, locations.SourceLine | None]:
         return error.message, None
     first = error.error_diagnostics[0]
     location = ir.Location.from_attr(first.location.attr)  # only this gives it its own class
-    return first.message[:_MAX_MESSAGE], next(locations.frames(location), None)
+    message = first.message[:_MAX_MESSAGE]
+    if _UNREGISTERED.search(message):
+        message = re.split(r"\. |; | \(tried| Available", message)[0] + _HOW_TO_PASS
+    return message, next(locations.frames(location), None)
 
 
 def explain_failure(error: ir.MLIRError, name: str, text: str = "") -> str:

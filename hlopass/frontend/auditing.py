@@ -9,13 +9,11 @@ import jax
 from .. import compat
 from ..auditing import verdicts
 from ..auditing.report import Audit
-from ..check import blame
 from ..errors import Error
 from ..ir import compiler_options as options_of
-from ..pipeline import gate
 from ..pipeline.building import PipelineSpec
 from ..pipeline.target import Target
-from . import jitting, planning
+from . import frameworks, jitting, planning
 
 compat.hide_from_tracebacks(__file__)
 
@@ -35,22 +33,21 @@ def audit(
     It needs no GPU and runs nothing. A `jax.jit` or `hlopass.jit` function is audited as it would
     run, with its own compiler options; a plain function as `hlopass.jit` would run it.
     """
-    is_jitted = isinstance(getattr(fun, "__func__", fun), jax.stages.Wrapped)
-    is_as_is = (
-        is_jitted and pipeline is None and not jitting.parts_of(getattr(fun, "__func__", fun))
-    )
+    inner = frameworks.jit_in(frameworks.unbound(fun)[0]) or getattr(fun, "__func__", fun)
+    is_jitted = isinstance(inner, jax.stages.Wrapped)
+    is_as_is = is_jitted and pipeline is None and not jitting.parts_of(inner)
     plan = planning.plan(fun, "" if is_as_is else pipeline, numerics, target, tune=False)
     chosen = plan.target_for(plan.target.platforms if plan.target else ("cuda",))
     if chosen.architecture is None:
         raise Error(f'the audit is of an NVIDIA GPU, not of {chosen}; give target="sm_90", say')
     plan = dataclasses.replace(plan, target=chosen)
 
-    traced = plan.trace(args, kwargs)
-    with gate.gated(blame.Budget(0)):  # which stops nested pipelines too
-        asked = verdicts.streams_in(plan.rewrite(traced)[1])
-    lowered, module, remarks = plan.rewrite(traced)
+    call = plan.trace(args, kwargs)
+    asked = verdicts.streams_in(plan.original(call).module)
+    rewritten = plan.rewrite(call)
+    module = rewritten.module
     needed = {} if is_as_is else options_of.unset(options_of.needed(module))
-    own = compat.compiler_options(lowered)
+    own = compat.compiler_options(call.lowered)
     report = verdicts.audit(module, chosen, {**needed, **own, **(compiler_options or {})}, asked)
-    warned = (str(remark) for remark in remarks if remark.kind == "warning")
+    warned = (str(remark) for remark in rewritten.remarks if remark.kind == "warning")
     return dataclasses.replace(report, notes=(*report.notes, *warned))

@@ -20,7 +20,7 @@ def explain(
     pipeline: PipelineSpec | None = None,
     numerics: str | None = None,
     target: str | Target | None = None,
-    tune: bool = False,
+    tune: bool | float = False,
 ) -> Explanation:
     """What the pipeline does to `fun(*args, **kwargs)`, what it declines, and why.
 
@@ -28,5 +28,4 @@ def explain(
     `hlopass.jit` function brings its own pipeline and static arguments.
     """
     plan = planning.plan(fun, pipeline, numerics, target, tune)
-    _, _, remarks = plan.rewrite(plan.trace(args, kwargs))
-    return Explanation(tuple(remarks))
+    return Explanation(plan.rewrite(plan.trace(args, kwargs)).remarks)

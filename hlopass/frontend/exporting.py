@@ -26,7 +26,7 @@ def export(
     pipeline: PipelineSpec | None = None,
     numerics: str | None = None,
     target: str | Target | None = None,
-    tune: bool = False,
+    tune: bool | float = False,
     platforms: Sequence[str] | None = None,
     disabled_checks: Sequence[DisabledSafetyCheck] = (),
 ) -> Callable[..., Exported]:
@@ -35,7 +35,7 @@ def export(
     `fun` is a plain function, a `jax.jit` or a `hlopass.jit`, which brings its own pipeline. The
     result is an ordinary `Exported`, and loading it does not need hlopass.
     """
-    plan = planning.plan(fun, pipeline, numerics, target, tune)
+    plan = planning.plan(fun, pipeline, numerics, target, tune, sees_steps=False)
     if platforms is None and plan.target is not None:
         platforms = plan.target.platforms
 

@@ -15,6 +15,7 @@ import jax
 from jax.extend.mlir import ir
 
 from .. import compat
+from ..analysis import call_graph
 from ..check import tuning
 from ..errors import Error, PassWarning, suggestion
 from ..ir import callbacks, compiler_options, raw
@@ -39,7 +40,7 @@ def install(
     platforms: str | Sequence[str] | None = None,
     *,
     numerics: str | None = None,
-    tune: bool = False,
+    tune: bool | float = False,
 ) -> "Installation":
     """Runs a pipeline on all that JAX compiles from now on, in any thread and any library.
 
@@ -111,6 +112,7 @@ class Installation:
     def _rewrite(self, original: ir.Module, target: targets.Target) -> ir.Module:
         with original.context, ir.Location.unknown():
             module = raw.clone_module(original)  # JAX keeps the original
+            call_graph.locate_at_callers(module)
             early, late = xla_hook.split(self._pipeline, module, target)
             is_changed = self._record(early.run(module, target), module, is_new=True)
             if late is not None:

@@ -15,7 +15,7 @@ from ..check import tuning
 from ..errors import PassWarning
 from ..pipeline.building import PipelineSpec
 from ..pipeline.target import Target
-from . import outermost, splicing
+from . import frameworks, outermost, splicing
 
 _STATIC = ("static_argnums", "static_argnames")
 _NEEDS_VALUES = (
@@ -35,16 +35,18 @@ def jit(
     pipeline: PipelineSpec | None = None,
     numerics: str | None = None,
     target: str | Target | None = None,
-    tune: bool = False,
+    tune: bool | float = False,
     memory_limit: str | int | None = None,
     **jit_options: Any,
 ) -> Any:
     """`jax.jit`, with a pipeline run on the program before XLA compiles it.
 
+    Given a step from `nnx.jit` or `eqx.filter_jit`, it returns one of the same kind.
+
     Args:
         pipeline: a string, a pass, a rule, a callable on the module, or a list of these.
             Defaults to `"default"`.
-        numerics: `"exact"`, `"rounding"` (the default) or `"fast"`.
+        numerics: `"exact"`, `"rounding"` (the default), `"fast"` or `"lossy"`.
         target: needed only to name a GPU architecture when no such GPU is present. It must agree
             with the platform that JAX lowers for.
         tune: time each legal rewrite on this machine, and keep only those that win.
@@ -71,7 +73,7 @@ class Parts:
 
     function: Callable[..., Any]
     request: splicing.Request
-    options: dict[str, Any]
+    jit: Callable[[Any], Any]  # `jax.jit`, with its options
 
 
 def parts_of(jitted: Any) -> Parts | None:
@@ -82,12 +84,33 @@ def parts_of(jitted: Any) -> Parts | None:
 
 
 def _jit(fun: Any, request: splicing.Request, options: dict[str, Any], key: Any) -> Any:
-    plain = jax.jit(fun, **options)  # raises JAX's own errors for a bad function or option
+    step, bound = frameworks.unbound(fun)
+    if (inner := frameworks.jit_in(step)) is None or options:
+        return _around(fun, functools.partial(jax.jit, **options), options, request, key)
+
+    def wrap(plain: Any) -> Any:
+        make = functools.partial(compat.jit_like, plain)
+        return _around(plain.__wrapped__, make, compat.static_options(plain), request, key)
+
+    if parts_of(inner):  # the innermost choice wins
+        return fun
+    twin = frameworks.holding(step, inner, wrap)
+    return functools.partial(twin, *bound) if bound else twin
+
+
+def _around(
+    fun: Any,
+    make: Callable[[Any], Any],
+    options: dict[str, Any],
+    request: splicing.Request,
+    key: Any,
+) -> Any:
+    plain = make(fun)  # raises JAX's own errors for a bad function or option
     static = tuple((name, _frozen(options[name])) for name in _STATIC if name in options)
-    jitted = jax.jit(_Staged.shared(fun, request, static, key), **options)
+    jitted = make(_Staged.shared(fun, request, static, key))
     for name, value in vars(plain).items():
         vars(jitted).setdefault(name, value)
-    vars(jitted).update(__wrapped__=fun, _hlopass=Parts(fun, request, options))
+    vars(jitted).update(__wrapped__=fun, _hlopass=Parts(fun, request, make))
     return jitted
 
 

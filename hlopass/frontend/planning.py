@@ -1,4 +1,4 @@
-"""What `export`, `explain` and `verify` share: a function taken apart into a jit and pipelines."""
+"""What `explain`, `verify` and the like share: a function taken apart into a jit and pipelines."""
 
 import dataclasses
 import inspect
@@ -6,12 +6,16 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jax.extend.mlir import ir
 
 from .. import compat
-from ..check import tuning
+from ..analysis import call_graph
+from ..check import blame, tuning
+from ..check.checking import Subject
 from ..errors import Error
 from ..ir import callbacks, raw
+from ..pipeline import gate
 from ..pipeline import numerics as levels
 from ..pipeline import target as targets
 from ..pipeline.building import PipelineSpec
@@ -19,9 +23,42 @@ from ..pipeline.remarks import Remark
 from ..pipeline.runner import Pipeline
 from ..pipeline.target import Target
 from ..transform import sealing
-from . import jitting, linking, reporting, splicing
+from . import frameworks, jitting, linking, reporting, splicing
 
 compat.hide_from_tracebacks(__file__)
+
+
+@dataclasses.dataclass(eq=False)
+class Call:
+    """A jit, traced on some arguments."""
+
+    jitted: Any
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+
+    def __post_init__(self) -> None:
+        with jax.disable_jit(False):
+            self.traced = self.jitted.trace(*self.args, **self.kwargs)
+        names = compat.jit_names(self.traced.jaxpr)
+        self.has_pipelines = any(isinstance(name, splicing.Tag) for name in names)
+        self.lowered: Any = None  # the latest lowering
+
+    def values(self) -> list[np.ndarray | None]:
+        """For each argument of the lowered module; None where only its shape was given."""
+        leaves = compat.kept_arguments(self.jitted, self.lowered, self.args, self.kwargs)
+        return list(map(to_numpy, leaves))
+
+
+def to_numpy(leaf: Any) -> np.ndarray | None:
+    if isinstance(leaf, jax.ShapeDtypeStruct):
+        return None
+    if isinstance(leaf, jax.Ref):
+        leaf = leaf[...]
+    if isinstance(leaf, jax.core.Tracer):
+        raise Error("this needs values, and was given a tracer; call it outside jit and grad")
+    if jax.dtypes.issubdtype(jax.typeof(leaf).dtype, jax.dtypes.prng_key):
+        leaf = jax.random.key_data(leaf)
+    return np.asarray(leaf, jax.typeof(leaf).dtype)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,23 +68,39 @@ class Plan:
     own: Pipeline | None  # that of a hlopass.jit function; it runs first, and seals the module
     asked: Pipeline | None
     target: Target | None
+    step: Any = None  # a framework's function, around the jit
 
-    def trace(self, args: Sequence[Any], kwargs: Mapping[str, Any] | None) -> Any:
-        with jax.disable_jit(False):
-            return self.jitted.trace(*self.bound, *args, **(kwargs or {}))
+    @property
+    def numerics(self) -> str:
+        return next(found.numerics for found in (self.own, self.asked) if found is not None)
 
-    def rewrite(self, traced: Any) -> tuple[Any, ir.Module, list[Remark]]:
-        """JAX's `Lowered`, the rewritten module, and the remarks, those of nested jits too."""
+    def trace(self, args: Sequence[Any], kwargs: Mapping[str, Any] | None) -> Call:
+        args, kwargs = (*self.bound, *args), kwargs or {}
+        if self.step is None:
+            return Call(self.jitted, args, kwargs)
+        return frameworks.instead_of_calling(self.step, self.jitted, args, kwargs, Call)
+
+    def original(self, call: Call) -> Subject:
+        """With no hlopass in it, not even a nested `hlopass.jit`."""
+        with gate.gated(blame.Budget(0)):
+            return self.rewrite(call)
+
+    def rewrite(self, call: Call) -> Subject:
+        """Its remarks include those of nested jits."""
         with reporting.collecting() as remarks, jax.disable_jit(False):
-            lowered = compat.lower_afresh(traced, self.target.platforms if self.target else None)
+            if call.lowered is None or call.has_pipelines:
+                platforms = self.target.platforms if self.target else None
+                call.lowered = compat.lower_afresh(call.traced, platforms)
+        platforms = compat.platforms(call.lowered)
         if self.own is not None:  # or this would tell of passes that a call does not run
-            splicing.require_hook(compat.function_name(self.jitted), compat.platforms(lowered))
-        module = lowered.compiler_ir()
+            splicing.require_hook(compat.function_name(self.jitted), platforms)
+        module, functions = call.lowered.compiler_ir(), list(compat.host_callbacks(call.lowered))
         with module.context, ir.Location.unknown():
             module = raw.clone_module(module)  # JAX keeps the original, so it is not ours to change
-        with callbacks.kept_in(compat.host_callbacks(lowered)):
-            remarks += self.run(module, linking.staying(self.target_for(compat.platforms(lowered))))
-        return lowered, module, remarks
+        call_graph.locate_at_callers(module)
+        with callbacks.kept_in(functions):
+            remarks += self.run(module, linking.staying(self.target_for(platforms)))
+        return Subject(module, functions, tuple(remarks))
 
     def run(self, module: ir.Module, target: Target) -> list[Remark]:
         remarks = []
@@ -70,14 +123,21 @@ def plan(
     pipeline: PipelineSpec | None,
     numerics: str | None,
     target: str | Target | None,
-    tune: bool,
+    tune: bool | float,
+    sees_steps: bool = True,
 ) -> Plan:
+    """Unless it `sees_steps`, a framework's jitted function counts as a plain one."""
     if not callable(fun):
         raise Error(f"expected a function, got {type(fun).__name__}")
     chosen = None if target is None else Target.parse(target)
     bound: tuple[Any, ...] = ()
     if inspect.ismethod(fun) and isinstance(fun.__func__, jax.stages.Wrapped):
         bound, fun = (fun.__self__,), fun.__func__
+    step, first = frameworks.unbound(fun)
+    if sees_steps and (inner := frameworks.jit_in(step)) is not None:
+        return dataclasses.replace(
+            plan(inner, pipeline, numerics, target, tune), step=step, bound=first
+        )
 
     parts = jitting.parts_of(fun)
     if parts is None:
@@ -89,9 +149,9 @@ def plan(
         message = f'the function has numerics="{own.numerics}", and the innermost choice wins'
         reporting.report([Remark("warning", "numerics", message)])
     return Plan(
-        jax.jit(parts.function, **parts.options),
+        parts.jit(parts.function),
         bound,
-        dataclasses.replace(own, tuner=tuning.Tuner()) if tune else own,
+        dataclasses.replace(own, tuning=tuning.within(tune)) if tune else own,
         tuning.pipeline(pipeline, numerics, tune) if is_asked else None,
         chosen or parts.request.target,
     )

@@ -1,78 +1,98 @@
 """`hlopass.rewrite`: a program in any form, back in the same form."""
 
+import dataclasses
 import functools
-from typing import Any, TypeVar
+from typing import Any
 
 from jax.export import Exported
 from jax.extend.mlir import ir
-from jax.interpreters import mlir
+from jax.stages import Lowered
 
+from .. import compat
 from ..check import tuning
 from ..errors import Error
-from ..formats import artifacts, decoding, exports, reading, text
+from ..formats import artifacts, decoding, exports, files, reading, text
 from ..formats.decoding import Format
-from ..ir import raw
+from ..ir import compiler_options, raw
 from ..pipeline import target as targets
 from ..pipeline.building import PipelineSpec
 from ..pipeline.runner import Pipeline
 from ..pipeline.target import Target
 from . import exporting, reporting
 
-Program = TypeVar("Program")
-
-_NAME = "<input>"
+INPUT = "<input>"
 
 
 def rewrite(
-    program: Program,
+    program: Any,
     /,
     pipeline: PipelineSpec | None = None,
     *,
     numerics: str | None = None,
     target: str | Target | None = None,
-    tune: bool = False,
-) -> Program:
-    """Runs a pipeline on text, bytes, an `ir.Module` or an `Exported`, and returns a new one.
+    tune: bool | float = False,
+    allow_unregistered_dialect: bool = False,
+) -> Any:
+    """Runs a pipeline on text, bytes, an `ir.Module`, an `Exported` or a `Lowered`, and returns a
+    new one. Given a path, it returns the file's contents rewritten, and leaves the file alone.
 
     Bytes may hold text, MLIR bytecode, a portable artifact or a serialized `Exported`. An
-    `Exported` knows its platform, and its VJPs are rewritten too. Otherwise `target` defaults to
-    `cpu`.
+    `Exported` or a `Lowered` knows its platform, and an `Exported`'s VJPs are rewritten too.
+    Otherwise `target` defaults to `cpu`.
     """
     asked = None if target is None else Target.parse(target)
-    return _Job(tuning.pipeline(pipeline, numerics, tune), asked).any(program)
+    built, path = tuning.pipeline(pipeline, numerics, tune), files.path_in(program)
+    job = _Job(built, asked, path or INPUT, allow_unregistered_dialect)
+    if path is None:
+        return job.any(program)
+    data = files.read(path)
+    return job.any(
+        decoding.decode(data, path) if decoding.recognise(data, path) is Format.TEXT else data
+    )
 
 
+def verified_copy(module: ir.Module) -> ir.Module:
+    try:
+        module.operation.verify()
+    except ir.MLIRError as error:
+        raise Error(text.explain_failure(error, INPUT)) from None
+    return raw.clone_module(module)
+
+
+def unreadable(program: object, function: str) -> Error:
+    kinds = "a path, str, bytes, an ir.Module, a Lowered or an Exported"
+    return Error(f"{function} takes {kinds}, not {type(program).__name__}")
+
+
+@dataclasses.dataclass(frozen=True)
 class _Job:
-    def __init__(self, pipeline: Pipeline, target: Target | None) -> None:
-        self.pipeline = pipeline
-        self.target = target
+    pipeline: Pipeline
+    target: Target | None
+    name: str
+    allows_unregistered: bool
 
     def any(self, program: Any) -> Any:
         match program:
             case Exported():
                 return self.exported(program)
+            case Lowered():
+                return self.lowered(program)
             case ir.Module():
                 with program.context, ir.Location.unknown():
-                    try:
-                        program.operation.verify()
-                    except ir.MLIRError as error:
-                        raise Error(text.explain_failure(error, _NAME)) from None
-                    return self.module(raw.clone_module(program))
+                    return self.module(verified_copy(program))
             case str():
-                return self.text(decoding.tidy(program, _NAME))
+                return self.text(decoding.tidy(program, self.name))
             case bytes() | bytearray():
                 return type(program)(self.stored(bytes(program)))
-        raise Error(
-            f"rewrite takes str, bytes, an ir.Module or an Exported, not {type(program).__name__}"
-        )
+        raise unreadable(program, "rewrite")
 
     def module(self, module: ir.Module) -> ir.Module:
         reporting.report(self.pipeline.run(module, self.target or Target(), keep_signature=False))
         return module
 
     def text(self, source: str) -> str:
-        with mlir.make_ir_context(), ir.Location.unknown():
-            module = self.module(reading.read_text(source, _NAME))
+        with reading.context(self.allows_unregistered):
+            module = self.module(reading.read_text(source, self.name))
             return text.to_text(module, locations=" loc(" in source)
 
     def exported(self, exported: Exported) -> Exported:
@@ -82,15 +102,26 @@ class _Job:
         reporting.report(remarks, exported.fun_name)
         return rewritten
 
+    def lowered(self, lowered: Lowered) -> Lowered:
+        target = targets.for_platforms(compat.platforms(lowered), self.target)
+        original: Any = lowered.compiler_ir()
+        with original.context, ir.Location.unknown():
+            reporting.report(self.pipeline.run(module := raw.clone_module(original), target))
+            twin = compat.with_module(lowered, module)
+            compat.add_compiler_options(
+                twin, compiler_options.unset(compiler_options.needed(module))
+            )
+        return twin
+
     def stored(self, data: bytes) -> bytes:
-        format = decoding.recognise(data, _NAME)
+        format = decoding.recognise(data, self.name)
         if format is Format.TEXT:
-            return self.text(decoding.decode(data, _NAME)).encode()
+            return self.text(decoding.decode(data, self.name)).encode()
         if format is Format.EXPORTED:
-            original = exports.read(data, _NAME)
+            original = exports.read(data, self.name)
             return exports.write(self.exported(original), original)
-        with mlir.make_ir_context(), ir.Location.unknown():
-            module = self.module(reading.read_bytecode(data, _NAME))
+        with reading.context(self.allows_unregistered):
+            module = self.module(reading.read_bytecode(data, self.name))
             if format is Format.PORTABLE:
                 return artifacts.serialize(module, artifacts.version_of(data))
             return raw.to_bytecode(module)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import linecache
 import os
 import re
 import sysconfig
@@ -11,7 +12,7 @@ from jax.extend.mlir import ir
 
 from . import raw
 
-_MAX_FRAMES = 200
+_MAX_FRAMES, _MAX_CODE = 200, 100
 _TRANSFORMS = re.compile(r"^(?:(?:p?jit|jvp|transpose|vmap|pmap|remat|checkpoint|shard_map)\()+")
 _PACKAGE_FOLDERS = ("site-packages", "dist-packages")
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
@@ -41,6 +42,13 @@ def source_line(op: ir.Operation) -> SourceLine | None:
     return fallback
 
 
+def code_at(file: str, line: int) -> str:
+    """The file is named by the module, so only Python source is quoted, or a notebook's cell."""
+    is_python = file.endswith(".py") or file.startswith("<ipython-input")
+    code = linecache.getline(file, line).strip() if is_python else ""
+    return code[:_MAX_CODE] + "..." * (len(code) > _MAX_CODE)
+
+
 def frames(location: ir.Location) -> Iterator[SourceLine]:
     """The call stack that a location records, innermost first."""
     pending = [location]
@@ -60,6 +68,11 @@ def frames(location: ir.Location) -> Iterator[SourceLine]:
 
 def is_library(file: str) -> bool:
     return file.startswith(_STANDARD_LIBRARY) or any(name in file for name in _PACKAGE_FOLDERS)
+
+
+def in_package(file: str) -> str:
+    """A library's file, as its authors name it."""
+    return re.split(r"(?:site|dist)-packages.", file)[-1].removeprefix(_STANDARD_LIBRARY)
 
 
 def inlined(location: ir.Location, call: ir.Location) -> ir.Location:

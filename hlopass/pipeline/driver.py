@@ -78,6 +78,10 @@ class _Unprepared(Exception):
     """A rule is about to fire."""
 
 
+class _Untimed(Exception):
+    """The thresholds are to decide."""
+
+
 class _Driver:
     def __init__(self, rules: Sequence[Rule], rw: Rewriter, veto: Veto | None) -> None:
         self.rw, self.veto = rw, veto
@@ -143,6 +147,8 @@ class _Driver:
         if rw._tuner is not None and not rw.options.force and op not in self.lineage:
             try:
                 return self.tune(rules, op)
+            except _Untimed:
+                pass
             except Declined as reason:
                 rw.remark("warning", f"not tuned: {reason}", op.source)
         attempts = (self.attempt(rule, op, Attempt()) for rule in rules)
@@ -169,7 +175,9 @@ class _Driver:
         if not candidates:
             return None
         assert self.rw._tuner is not None
-        winner, verdicts = self.rw._tuner.choose(op, candidates, self.rw)
+        if (choice := self.rw._tuner.choose(op, candidates, self.rw)) is None:
+            raise _Untimed
+        winner, verdicts = choice
         for rule, seen in reads.items():
             handles.reads = seen
             self.refuse(rule, op, verdicts[rule])
@@ -196,8 +204,10 @@ class _Driver:
                     raise Error("it returned None; return a value, or call rw.decline(reason)")
                 # Checked last, so that the remark is made only where the level is all that lacks.
                 rw.require_numerics(rule.numerics)
+                is_lossy = rule.numerics == "lossy"
                 if rule.for_floats and any(value.is_inexact for value in op.results):
                     rw.require_numerics(rule.for_floats, "it works on floats")
+                    is_lossy |= rule.for_floats == "lossy"
                 assert rw._site is not None
                 if self.veto is None:
                     raise _Unprepared
@@ -231,7 +241,8 @@ class _Driver:
         finally:
             rw._attempt = None
 
-        rw._remarks.append(Remark("fired", rw.options.name, message, rule.name, source, work))
+        loss = rule.tolerance * is_lossy
+        rw._remarks.append(Remark("fired", rw.options.name, message, rule.name, source, work, loss))
         rw.firings += 1
         self.refusals.pop((op, rule), None)
         lineage = (*self.lineage.pop(op, ()), rule)

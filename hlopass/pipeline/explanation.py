@@ -4,16 +4,18 @@ import collections
 import dataclasses
 import html
 import json
-import linecache
+import os
 from collections.abc import Iterator, Sequence
 
+from ..errors import printable
+from ..ir.locations import code_at, is_library
 from . import numerics
 from .remarks import Remark
 
 JSON_VERSION = 1
+_JSON_KEYS = "kind", "pass_name", "message", "rule", "source", "work"
 
 _LINES, _PER_LINE = 10, 4
-_MAX_CODE = 100
 _COLOURS = {"fired": "#1a7f37", "declined": "#777", "warning": "#b35900"}
 
 Place = tuple[str, int] | None
@@ -61,39 +63,55 @@ class Explanation:
     def declined(self) -> list[Remark]:
         return [remark for remark in self.remarks if remark.kind == "declined"]
 
+    @property
+    def headline(self) -> str:
+        """One sentence on what changed."""
+        if not self.fired:
+            return "hlopass changed nothing: this program runs as it does under jax.jit."
+        count = len({_key(remark)[0] for remark in self.fired if remark.source})
+        where = f"{count} line{'s' * (count > 1)} of " * bool(count)
+        most = max(self.fired, key=lambda remark: (remark.source is not None, remark.work))
+        place = f"{os.path.basename(most.source.file)}:{most.source.line}" if most.source else ""
+        lead = f", {'most of all ' * (count > 1)}{place}" if place else ""
+        return f"hlopass changed {where}this program{lead} ({most.pass_name})."
+
     def to_text(self, full: bool = False, quote: bool = True) -> str:
-        """Unless `full`, only the lines that matter most. With `quote`, each shows its source."""
+        """Unless `full`, only what changed and what a user could act on, for the lines that matter
+        most. Without `quote` it has no headline and no source, as suits a golden file."""
         groups, summary = self._arranged(full, quote)
-        lines = []
+        lines = [self.headline] * quote
         for group in groups:
             indent = "  " if group.title else ""
             lines += [group.title] if group.title else []
             lines += (f"{indent}{row.first.kind:9}{row.text}" for row in group.rows)
             lines += [f"{indent}and {group.hidden} more"] if group.hidden else []
-        return "\n".join(map(_printable, [*lines, summary]))
+        return "\n".join(map(printable, [*lines, summary]))
 
     __str__ = __repr__ = to_text
 
     def to_json(self) -> str:
         """All remarks, in the order of the text."""
         ordered = sorted(self.remarks, key=self._position().__getitem__)
-        entries = [dataclasses.asdict(remark) for remark in ordered]
+        entries = [{key: dataclasses.asdict(r)[key] for key in _JSON_KEYS} for r in ordered]
         return json.dumps({"version": JSON_VERSION, "remarks": entries}, indent=1)
 
     def _position(self) -> dict[Remark, int]:
-        rows = (row.first for rows in self._rows().values() for row in rows)
+        rows = (row.first for rows in self._rows(full=True).values() for row in rows)
         order = {_key(remark): index for index, remark in enumerate(rows)}
         return {remark: order[_key(remark)] for remark in self.remarks}
 
     def _repr_html_(self) -> str:
         groups, summary = self._arranged(full=False)
         rows = "".join(row for group in groups for row in _html_rows(group))
-        return f"<table>{rows}</table><p>{html.escape(summary)}</p>"
+        return (
+            f"<p>{html.escape(self.headline)}</p><table>{rows}</table><p>{html.escape(summary)}</p>"
+        )
 
-    def _rows(self) -> dict[Place, list[_Row]]:
+    def _rows(self, full: bool) -> dict[Place, list[_Row]]:
         alike = collections.defaultdict(list)
         for remark in self.remarks:
-            alike[_key(remark)].append(remark)
+            if full or not remark.is_minor:
+                alike[_key(remark)].append(remark)
         places: dict[Place, list[_Row]] = collections.defaultdict(list)
         for (place, *_), same in alike.items():
             places[place].append(_Row(same[0], len(same), sum(remark.work for remark in same)))
@@ -103,13 +121,13 @@ class Explanation:
         def rank(place: Place) -> tuple[object, ...]:
             top = places[place][0].rank[0]
             work = sum(row.work for row in places[place] if row.rank[0] == top)
-            return top, place is None, -work, place or ()
+            return top, place is None, bool(place and is_library(place[0])), -work, place or ()
 
         return {place: places[place] for place in sorted(places, key=rank)}
 
     def _arranged(self, full: bool, quote: bool = True) -> tuple[list[_Group], str]:
         """Remarks with no place are about whole passes, so they are shown beside the ten lines."""
-        places = self._rows()
+        places = self._rows(full)
         lines = [place for place in places if place is not None]
         hidden = set() if full else set(lines[_LINES:])
         groups = []
@@ -118,15 +136,11 @@ class Explanation:
             if place not in hidden:
                 groups.append(_Group(_title(place, quote), shown, len(rows) - len(shown)))
         summary = f"{len(self.fired)} fired, {len(self.declined)} declined"
-        if hidden or any(group.hidden for group in groups):
+        has_minor = not full and any(remark.is_minor for remark in self.remarks)
+        if hidden or has_minor or any(group.hidden for group in groups):
             summary += f"; {len(hidden)} more source lines are not shown" * bool(hidden)
             summary += "; to_text(full=True) or --explain-format full has all"
         return groups, summary
-
-
-def _printable(line: str) -> str:
-    """A file's name or a message may hold a line break, or a code that a terminal would obey."""
-    return "".join(x if x.isprintable() else repr(x)[1:-1] for x in line)
 
 
 def _key(remark: Remark) -> tuple[Place, str, str, str]:
@@ -135,13 +149,9 @@ def _key(remark: Remark) -> tuple[Place, str, str, str]:
 
 
 def _title(place: Place, quote: bool) -> str:
-    """The file is named by the module, so only Python source is quoted, or a notebook's cell."""
     if place is None:
         return ""
-    file, number = place
-    is_python = file.endswith(".py") or file.startswith("<ipython-input")
-    code = linecache.getline(file, number).strip() if is_python and quote else ""
-    return f"{file}:{number}: {code[:_MAX_CODE]}{'...' * (len(code) > _MAX_CODE)}".rstrip()
+    return f"{place[0]}:{place[1]}: {code_at(*place) if quote else ''}".rstrip()
 
 
 def _html_rows(group: _Group) -> Iterator[str]:

@@ -35,6 +35,8 @@ class Pass:
     # Whether, under `jax.grad(hlopass.jit(f))`, the backward half computes `f` again. Otherwise
     # residuals pass from one half to the other, where no pass can reach them.
     avoids_residuals: ClassVar[bool] = False
+    # Whether `default` leaves it out under a limit on memory, since it can undo a tiling.
+    spends_memory: ClassVar[bool] = False
 
     # Apply whatever is legal, whether or not it pays.
     force: bool = dataclasses.field(default=False, kw_only=True)

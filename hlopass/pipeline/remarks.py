@@ -10,6 +10,8 @@ from ..ir.locations import SourceLine
 Kind = Literal["fired", "declined", "warning"]
 
 _NO_CHANGE = "changed nothing"
+# A refusal says so where the user has a way to lift it.
+_REMEDY = "it would apply"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,6 +19,8 @@ class Remark:
     """`rule` and `source` are None in a remark about a whole pass.
 
     `work` is a rough count of the operations that were replaced, or were left alone.
+    `tolerance` is that of a lossy rule that fired. `is_minor` marks a refusal by a member of
+    `default` that no user could act on.
     """
 
     kind: Kind
@@ -25,6 +29,8 @@ class Remark:
     rule: str | None = None
     source: SourceLine | None = None
     work: int = 0
+    tolerance: float = 0.0
+    is_minor: bool = dataclasses.field(default=False, compare=False)
 
     @property
     def origin(self) -> str:
@@ -53,3 +59,14 @@ def no_change(pass_name: str, remarks: Sequence[Remark]) -> Remark:
 
 def is_no_change(remark: Remark) -> bool:
     return remark.kind == "warning" and remark.message.startswith(_NO_CHANGE)
+
+
+def unasked(remark: Remark) -> Remark:
+    """Of a pass that the user did not name."""
+    is_minor = remark.kind == "declined" and _REMEDY not in remark.message
+    return dataclasses.replace(remark, is_minor=True) if is_minor else remark
+
+
+def tolerance(remarks: Sequence[Remark]) -> float:
+    """What the lossy rules that fired allow between them."""
+    return sum({remark.origin: remark.tolerance for remark in remarks if remark.tolerance}.values())

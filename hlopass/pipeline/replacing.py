@@ -31,6 +31,7 @@ def replace(
     condition: Callable[..., object] | None = None,
     example: Sequence[Any] | None = None,
     name: str | None = None,
+    tolerance: float | None = None,
 ) -> Rule:
     """A rule that computes `replacement(*args)` wherever a program computes `pattern(*args)`.
 
@@ -40,8 +41,9 @@ def replace(
             `constant`, it says whether to replace.
         example: arguments for a pattern that is not for floats, or needs particular shapes.
         name: in pipelines and remarks. By default, that of the global variable that holds the rule.
+        tolerance: at `lossy`, the relative error that it may cause in a program's results.
     """
-    levels.check(numerics)
+    loss = levels.check_tolerance(tolerance, levels.check(numerics))
     if name is not None and not re.fullmatch(syntax.NAME, name if isinstance(name, str) else ""):
         raise Error(f"name={name!r} is not a word of letters, digits, '-' and '_'")
     functions = {"pattern": pattern, "replacement": replacement, "condition": condition}
@@ -74,7 +76,9 @@ def replace(
 
     apply.__doc__ = f"{found.spelt(pattern)} -> {found.spelt(replacement)}"
     apply.__module__ = sys._getframe(1).f_globals.get("__name__", "")
-    return _Replacement(apply, (), numerics, may_match, True, pattern=found, given_name=name)
+    return _Replacement(
+        apply, (), numerics, may_match, True, tolerance=loss, pattern=found, given_name=name
+    )
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)

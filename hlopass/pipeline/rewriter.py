@@ -43,11 +43,9 @@ class Attempt:
 class Tuner(Protocol):
     def choose(
         self, op: Op, candidates: Sequence[Candidate], rw: Rewriter
-    ) -> tuple[Candidate | None, dict[Rule, str]]:
-        """The winner, if any beats the op, and a sentence on each rule. Declines if it cannot."""
-
-    def race(self, modules: Sequence[ir.Module], target: Target) -> tuple[int, float]:
-        """The fastest of some whole modules, and its speed-up over the first."""
+    ) -> tuple[Candidate | None, dict[Rule, str]] | None:
+        """The winner, if any beats the op, and a sentence on each rule. None if the thresholds
+        are to decide. Declines if it cannot time it."""
 
 
 @dataclasses.dataclass(frozen=True)

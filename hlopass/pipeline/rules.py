@@ -23,6 +23,7 @@ class Rule:
     once: bool = False
     in_reducers: bool = False
     for_floats: str | None = None
+    tolerance: float = 0.0
 
     @property
     def roots(self) -> tuple[str, ...]:
@@ -61,9 +62,11 @@ def rule(
     once: bool = False,
     in_reducers: bool = False,
     for_floats: str | None = None,
+    tolerance: float | None = None,
 ) -> Callable[[RuleFunction], Rule]:
     """Makes a rule for ops with one of these views or names. `numerics` is the level that it needs,
-    and `for_floats` a higher one that it needs if the op has a float or complex result.
+    and `for_floats` a higher one that it needs if the op has a float or complex result. A rule at
+    `lossy` states its `tolerance`: the relative error that it may cause in a program's results.
 
     The function returns the op's replacement, or declines with a reason. The first line of its
     docstring, by convention `before -> after`, is what `explain` shows when it fires.
@@ -81,7 +84,8 @@ def rule(
     for level in (numerics, for_floats or numerics):
         levels.check(level)
     names = names_of(*roots)
-    return lambda function: Rule(function, names, numerics, only, once, in_reducers, for_floats)
+    loss = levels.check_tolerance(tolerance, numerics, for_floats)
+    return lambda f: Rule(f, names, numerics, only, once, in_reducers, for_floats, loss)
 
 
 def name_of(function: object) -> str:

@@ -2,13 +2,14 @@
 
 import dataclasses
 import time
+from collections.abc import Callable
 
 from jax.extend.mlir import ir
 
-from ..errors import Declined, Error, describe
+from ..errors import Error, describe
 from ..formats import text
 from ..ir import locations, raw
-from ..transform import fences, sealing
+from ..transform import fences, foreign, sealing
 from ..transform.tracing import Templates
 from . import building, gate, numerics, options, remarks
 from .registry import Registry
@@ -32,18 +33,20 @@ class Observer:
 class Pipeline:
     steps: tuple[Step, ...]
     numerics: str
-    tuner: Tuner | None = None
+    # It does all the timing for a module, and gives the pipeline to run, with remarks on the whole.
+    tuning: "Tuning | None" = None
+    tuner: Tuner | None = None  # in that pipeline, it chooses at each op
 
     @staticmethod
     def build(
         spec: building.PipelineSpec | None,
         level: str | None,
-        tuner: Tuner | None = None,
+        tuning: "Tuning | None" = None,
         registry: Registry | None = None,
     ) -> "Pipeline":
         warn_of_untested_jax()
         steps = building.build(building.DEFAULT if spec is None else spec, registry)
-        return Pipeline(steps, numerics.check(numerics.DEFAULT if level is None else level), tuner)
+        return Pipeline(steps, numerics.check(numerics.DEFAULT if level is None else level), tuning)
 
     def within(self, memory_limit: object) -> "Pipeline":
         """With `fit-memory` first, while the ops are as JAX wrote them. It need change nothing."""
@@ -69,22 +72,32 @@ class Pipeline:
             )
         if self.avoids_residuals:  # a kernel stores values that a plan for memory has not counted
             target = dataclasses.replace(target, stays_here=False)
-        observer = observer or Observer()
+        settled, verdicts = (self, []) if self.tuning is None else self.tuning(self, module, target)
+        return settled._run(module, target, observer or Observer(), keep_signature) + verdicts
+
+    def rehearse(self, module: ir.Module, target: Target) -> ir.Module:
+        """What it makes of a copy, with the measurements that there are."""
+        with module.context, ir.Location.unknown(), gate.gated(None):
+            copy = raw.clone_module(module)
+            self._run(copy, target, Observer(), keep_signature=False)
+        return copy
+
+    def _run(
+        self, module: ir.Module, target: Target, observer: Observer, keep_signature: bool
+    ) -> list[Remark]:
         found: list[Remark] = []
         setting = Setting(target, self.numerics, self.tuner, Templates(target.platforms))
         space = Workspace(module, setting)
-        with module.context, ir.Location.unknown():
+        with module.context, ir.Location.unknown(), foreign.hidden(module):
             signature = str(text.signature(module))
             if is_fenced := self.steps and "cuda" in target.platforms:  # streams must see them
                 found += map(_fenced, fences.add_missing(module))
-            for index, step in enumerate(self.steps):
+            for step in self.steps:
                 if not gate.allows(gate.StepStart(step, module, target, self.numerics)):
                     continue
                 observer.before(step, module)
                 start = time.perf_counter()
-                step, verdicts = self._tuned(step, self.steps[index + 1 :], module, target)
-                outcome = self._run_step(step, space, is_tuned=verdicts is not None)
-                outcome = Outcome(outcome.changed, (*outcome.remarks, *(verdicts or ())))
+                outcome = self._run_step(step, space)
                 if keep_signature and str(text.signature(module)) != signature:
                     raise Error(f"pass '{step.name}' changed the program's arguments or results")
                 observer.after(step, module, outcome, time.perf_counter() - start)
@@ -96,33 +109,12 @@ class Pipeline:
                 found += map(_fenced, fences.add_missing(module))
         return found
 
-    def _tuned(
-        self, step: Step, later: tuple[Step, ...], module: ir.Module, target: Target
-    ) -> tuple[Step, list[Remark] | None]:
-        """The variant of a pass with which the whole pipeline gives the fastest program."""
-        if self.tuner is None or not isinstance(step, PassStep) or not step.options.variants():
-            return step, None
-        if not (step.is_named or step.options.is_default(target)):
-            return step, None
-        outcomes: dict[str, tuple[Step, ir.Module]] = {}
-        for setting in step.options.variants():
-            variant, copy = dataclasses.replace(step, options=setting), raw.clone_module(module)
-            with gate.gated(None):
-                Pipeline((variant, *later), self.numerics).run(copy, target, keep_signature=False)
-            outcomes.setdefault(text.to_text(copy), (variant, copy))
-        variants, modules = zip(*outcomes.values(), strict=True)
-        if len(variants) == 1:
-            return variants[0], []
-        try:
-            winner, speedup = self.tuner.race(modules, target)
-        except Declined as reason:
-            is_asked = step.is_named or step.options.default_position is None
-            kind: remarks.Kind = "warning" if is_asked else "declined"
-            return step, [Remark(kind, step.name, f"not tuned: {reason}")]
-        verdict = f"timed {len(variants)} settings; the best measured at {speedup:.2f}x the usual"
-        return variants[winner], [Remark("fired", step.name, verdict)]
-
-    def _run_step(self, step: Step, space: Workspace, is_tuned: bool) -> Outcome:
+    def _run_step(self, step: Step, space: Workspace) -> Outcome:
+        is_spender = isinstance(step, PassStep) and step.options.spends_memory
+        if is_spender and self.avoids_residuals and not step.is_named:
+            return Outcome(
+                False, (Remark("declined", step.name, "it could pass the memory limit"),)
+            )
         try:
             with sealing.hidden(space.module) as sealed:
                 outcome = step.run(space)
@@ -139,10 +131,11 @@ class Pipeline:
             raise Error(f"pass '{step.name}': {describe(error)}") from error
 
         added = []
+        has_variants = isinstance(step, PassStep) and step.options.variants()
         if (
             self.tuner
             and outcome.changed
-            and not (is_tuned or any(r.rule for r in outcome.remarks))
+            and not (has_variants or any(r.rule for r in outcome.remarks))
         ):
             added.append(Remark("declined", step.name, "not tuned: only rules can be timed"))
         if any(sealed) and not outcome.changed:
@@ -151,7 +144,19 @@ class Pipeline:
             )
         if step.is_named and not outcome.changed:
             added.append(remarks.no_change(step.name, [*added, *outcome.remarks]))
-        return Outcome(outcome.changed, (*outcome.remarks, *added))
+        # Whoever forces or times the members of `default` wants to hear from them too.
+        is_asked = step.is_named or self.tuner or _is_notable(step, space.setting.target)
+        own = outcome.remarks if is_asked else map(remarks.unasked, outcome.remarks)
+        return Outcome(outcome.changed, (*own, *added))
+
+
+Tuning = Callable[[Pipeline, ir.Module, Target], tuple[Pipeline, list[Remark]]]
+
+
+def _is_notable(step: Step, target: Target) -> bool:
+    return isinstance(step, PassStep) and bool(
+        step.options.force or step.options.unsupported(target)
+    )
 
 
 def _fenced(launch: ir.Operation) -> Remark:

@@ -23,6 +23,7 @@ class BatchLoops(SelectivePass):
     """Do for all of a scan's steps at once what is no part of its recurrence"""
 
     default_position = 12
+    spends_memory = True
     merges_duplicates = True
     sees_through_calls = True
 

@@ -13,7 +13,8 @@ import pytest
 from jax import lax
 
 import hlopass
-from hlopass.check import records, timing, tuning
+from hlopass import deadlines
+from hlopass.check import progress, records, sites, timing
 from support import assert_close, lowered, normal, python, spec
 from support.rules import RULES
 
@@ -26,14 +27,19 @@ def sum_exp(x):
 
 @pytest.fixture
 def clock(monkeypatch):
-    """Set `speed` to give a candidate's (median, sure) speed-ups from its text and its place."""
+    """Set `speed` to give a candidate's (median, sure) speed-ups from its text and its place, and
+    `whole` to give a whole program's. `seen` has the modules of each site."""
 
     def measure(modules, device):
+        if sys._getframe(1).f_code.co_name == "meet":
+            measure.wholes += 1
+            return [measure.whole or measure.speed(str(modules[1]), 0)]
         measure.seen.append([str(module) for module in modules])
         return [measure.speed(text, index) for index, text in enumerate(measure.seen[-1][1:])]
 
     measure.seen, measure.speed = [], lambda text, index: (2.0, 1.5)
-    monkeypatch.setattr(tuning, "measure", measure)
+    measure.wholes, measure.whole = 0, None
+    monkeypatch.setattr(sites, "measure", measure)
     return measure
 
 
@@ -56,10 +62,48 @@ def test_a_gain_within_the_noise_is_not_kept(clock):
     assert not tuned().fired and "no gain beyond the noise" in str(tuned())
 
 
+def test_sites_that_win_are_dropped_unless_the_whole_does(clock):
+    clock.whole = 1.01, 0.97
+    report = tuned()
+    assert clock.seen and not report.fired and "the whole measured at 1.01x" in str(report)
+    ours, plain = hlopass.jit(sum_exp, tune=True), hlopass.jit(sum_exp, pipeline="")
+    assert ours.lower(X).as_text() == plain.lower(X).as_text()
+    with pytest.warns(hlopass.PassWarning, match="the whole measured at 1.01x"):
+        hlopass.jit(sum_exp, pipeline="restructure-reductions", tune=True).lower(X)
+
+
+def test_the_time_goes_to_the_costliest_sites_and_a_warm_start_adds_none(clock, monkeypatch):
+    def three(x):
+        return sum_exp(x[:200]), sum_exp(x), sum_exp(x[:500])
+
+    # Each site takes the whole budget, and nothing else any time.
+    spent = property(lambda self: 2.0 * len(clock.seen))
+    monkeypatch.setattr(deadlines.Deadline, "spent", spent)
+    for _ in range(2):
+        report = hlopass.explain(three, X, pipeline=RULES, tune=1.9)
+        assert ["999xf32" in site[0] and "slice" not in site[0] for site in clock.seen] == [True]
+        assert "1.9 s timed only the costliest sites" in str(report)
+        assert ["measured" in r.message for r in report.fired if r.rule] == [False, True, False]
+
+
+@pytest.mark.parametrize("damage", ["", "[]", '{"version": 1, "variants": [7]}', '{"version": 2}'])
+def test_a_damaged_record_of_a_program_is_measured_again(clock, damage):
+    first = str(tuned())
+    (path,) = records.folder().glob("programs/*.json")
+    path.write_text(damage)
+    assert str(tuned()) == first and clock.wholes == 2
+
+
+def test_a_budget_is_a_number_of_seconds(opt):
+    with pytest.raises(hlopass.Error, match="seconds above 0"):
+        hlopass.jit(sum_exp, tune="long")
+    assert opt("--tune-seconds", "-1").status == 2
+
+
 def test_the_noise_bound():
     rng = np.random.default_rng(0)
     alike = [timing.sure_speedup(rng.lognormal(0, 0.2, (15, 2)), 1) for _ in range(200)]
-    assert sum(bound > tuning.MIN_SPEEDUP for bound in alike) <= 2
+    assert sum(bound > sites.MIN_SPEEDUP for bound in alike) <= 2
     assert timing.sure_speedup(rng.lognormal(0, 0.1, (15, 2)) * [2, 1], 1) > 1.5
 
 
@@ -86,8 +130,8 @@ def test_a_warm_start_times_nothing_and_equal_sites_are_timed_once(clock):
         return sum_exp(x), sum_exp(jnp.sort(x))
 
     first = str(tuned(twice, pipeline=RULES))
-    assert len(clock.seen) == 1
-    assert str(tuned(twice, pipeline=RULES)) == first and len(clock.seen) == 1
+    assert (len(clock.seen), clock.wholes) == (1, 1)
+    assert str(tuned(twice, pipeline=RULES)) == first and (len(clock.seen), clock.wholes) == (1, 1)
 
 
 @pytest.mark.parametrize(
@@ -149,7 +193,7 @@ def test_what_cannot_be_timed_says_so():
 
 @pytest.mark.parametrize("is_terminal", [True, False])
 def test_progress_shows_only_on_a_terminal(clock, monkeypatch, is_terminal):
-    monkeypatch.setattr(tuning, "_QUIET_SECONDS", -1)
+    monkeypatch.setattr(progress, "QUIET_SECONDS", -1)
     monkeypatch.setattr(sys, "stderr", io.StringIO())
     sys.stderr.isatty = lambda: is_terminal
     tuned()
@@ -170,4 +214,4 @@ print(hlopass.explain(lambda x: jnp.exp(x).sum(), jnp.ones(5000), tune=True))
     with concurrent.futures.ThreadPoolExecutor() as pool:
         first, second = pool.map(lambda _: python("-c", script), range(2))
     assert first == second and "measured at" in first
-    assert sorted(name[-4:] for name in os.listdir(records.folder())) == ["json", "lock"]
+    assert sorted(name[-4:] for name in os.listdir(records.folder())) == ["json", "lock", "rams"]

@@ -60,9 +60,10 @@ def test_a_large_program_gets_a_short_report_with_the_biggest_effect_first(tmp_p
     path = tmp_path / "<b>.py"
     path.write_text(f"def model(x, total=0):  # <script>\n{lines}    return total")
     model = runpy.run_path(str(path), {"jnp": jnp})["model"]
-    report = hlopass.explain(model, spec(4000), pipeline=RULES)
+    report = hlopass.explain(model, spec(4000), pipeline="restructure-reductions")
     short, full = str(report).splitlines(), report.to_text(full=True).splitlines()
-    assert "x[:3000]" in short[0] and len(short) < 60 < len(full)
+    assert "x[:3000]" in short[1] and len(short) < 60 < len(full)
+    assert short[0] == "hlopass changed 1 line of this program, <b>.py:32 (restructure-reductions)."
     assert "51 more source lines" in short[-1]
 
     stored = json.loads(report.to_json())
@@ -82,5 +83,18 @@ def test_a_gain_that_the_level_holds_back_comes_before_other_refusals():
         kept = jnp.sort(x)
         return kept, a @ a @ a[0]
 
-    text = str(hlopass.explain(function, spec(300, 300), spec(10**7), pipeline=RULES))
+    report = hlopass.explain(function, spec(300, 300), spec(10**7), pipeline=RULES)
+    text = report.to_text(full=True)
+    assert 'numerics="fast"' in str(report) and "all of its result" not in str(report)
     assert text.index('numerics="fast"') < text.index("all of its result may be used")
+
+
+def test_it_points_at_the_users_line_and_not_into_a_large_shared_library_function(tmp_path):
+    (tmp_path / "site-packages").mkdir()
+    path = tmp_path / "site-packages" / "large.py"
+    path.write_text(
+        "import jax\n@jax.jit\ndef large(x):\n    for _ in range(99): x = x + x\n    return x * 7\n"
+    )
+    large = runpy.run_path(str(path))["large"]
+    report = hlopass.explain(lambda x: large(large(x)), spec(4), pipeline=seven_to_nine)
+    assert {remark.source.file for remark in report.fired} == {__file__}

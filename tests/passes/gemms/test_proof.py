@@ -10,7 +10,7 @@ import pytest
 from jax import lax, nn
 
 import hlopass
-from hlopass.check import devices, tuning
+from hlopass.check import devices, sites
 from hlopass.gpu import elf
 from hlopass.passes.gemms import source, tilings
 from hlopass.pipeline.target import ARCHITECTURES
@@ -153,11 +153,13 @@ def test_tuning_times_each_tiling_against_xla_and_keeps_the_fastest(monkeypatch,
     seen = []
 
     def measure(modules, device):
+        if len(modules) == 2:  # the whole program
+            return [(1.5, 1.4) if winner else (0.8, 0.7)]
         seen.extend(map(str, modules))
         return [(1.5, 1.4) if i == winner else (0.8, 0.7) for i in range(1, len(modules))]
 
     monkeypatch.setattr(devices, "gpu_for", lambda target: jax.devices()[0])
-    monkeypatch.setattr(tuning, "measure", measure)
+    monkeypatch.setattr(sites, "measure", measure)
     function = hlopass.jit(lambda *a: layers(*a)[3], pipeline="outline-gemms", tune=True)
     report = hlopass.explain(function, *BIG, target="sm_90")
     assert [text.count("dot_general %") for text in seen[:3]] == [2, 0, 0]

@@ -69,7 +69,7 @@ def test_where_and_min_gain_choose():
 
 def test_tune_times_the_program_with_and_without():
     report = hlopass.explain(lambda x: jnp.arctan2(x, 1 - x), spec(1 << 16), tune=True)
-    assert any("timed 2 settings" in remark.message for remark in report.remarks)
+    assert any("the whole measured at" in remark.message for remark in report.remarks)
 
 
 def test_costly_work_is_stored_and_cheap_work_repeated():

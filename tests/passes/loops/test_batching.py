@@ -35,7 +35,7 @@ def test_a_key_that_is_split_at_each_step(reverse, pipeline):
 
         return lax.scan(step, (key, jnp.zeros(3, int)), xs, reverse=reverse)
 
-    assert_close(*both(walk, KEY, whole(200, dtype="int32"), pipeline=pipeline, numerics="exact"))
+    assert_close(*both(walk, KEY, whole(2000, dtype="int32"), pipeline=pipeline, numerics="exact"))
 
 
 def test_a_key_that_is_folded_with_a_counter_from_anywhere():

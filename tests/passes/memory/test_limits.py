@@ -12,7 +12,7 @@ from workloads import memory
 
 import hlopass
 from hlopass import Value
-from hlopass.check import tuning
+from hlopass.check import sites
 from support import assert_close, mesh, normal, spec
 from support.gpu import on_h100
 
@@ -116,7 +116,7 @@ def test_tune_picks_the_tile_that_it_measures_fastest(monkeypatch):
     def smallest_wins(modules, device):
         return [(2.0, 1.5) if index == 0 else (1.0, 0.9) for index in range(len(modules) - 1)]
 
-    monkeypatch.setattr(tuning, "measure", smallest_wins)
+    monkeypatch.setattr(sites, "measure", smallest_wins)
     assert tiles(tune=True, pipeline="") > tiles(pipeline="")
 
 

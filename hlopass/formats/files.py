@@ -2,12 +2,13 @@
 
 import itertools
 import os
+import re
 import sys
 from typing import BinaryIO
 
 from ..errors import Error
-from ..formats import text
 from ..storage import write_atomically
+from . import text
 
 STANDARD_STREAM = "-"
 _PIECE = 1 << 20
@@ -15,6 +16,19 @@ _PIECE = 1 << 20
 
 def display_name(path: str) -> str:
     return "<stdin>" if path == STANDARD_STREAM else path
+
+
+def path_in(program: object) -> str | None:
+    """A string is one if it is a line with no braces, and has an ending or names a file."""
+    if isinstance(program, os.PathLike):
+        return (
+            os.path.join(os.curdir, name)
+            if (name := os.fsdecode(program)) == STANDARD_STREAM
+            else name
+        )
+    if isinstance(program, str) and not re.search(r"[{\n\0]", program):
+        return program if re.search(r"\.\w+$", program) or os.path.isfile(program) else None
+    return None
 
 
 def read(path: str) -> bytes:
