@@ -1,15 +1,17 @@
 """What keeps an op that has no effects out of a region."""
 
 from hlopass import Declined, Op, Rewriter
+from hlopass.ops import DynamicSlice, DynamicUpdateSlice, Scatter
 
 COLLECTIVE = "the partitioner will add a collective to it, and those keep their order"
 
-_SLICES = ("stablehlo.dynamic_slice", "stablehlo.dynamic_update_slice")
 
-
-def is_loop_slice(op: Op, rw: Rewriter) -> bool:
-    """XLA forks a stream of its own to copy these, and JAX 0.11 cannot do so inside a region."""
-    return op.name in _SLICES and rw.may_be_nested(op)
+def is_copied_apart(op: Op, rw: Rewriter) -> bool:
+    """XLA forks a stream of its own to copy a loop's slice, or an update that it makes in place.
+    JAX 0.11 cannot do so inside a region. A scatter at one index becomes such an update."""
+    if isinstance(op, Scatter):
+        return op.operands[len(op.results)].ndim <= 1 and op.operands[-1].size > 1
+    return isinstance(op, DynamicUpdateSlice) or (isinstance(op, DynamicSlice) and rw.may_be_nested(op))
 
 
 class Partition:

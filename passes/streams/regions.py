@@ -129,7 +129,7 @@ class _Outliner:
         inside = _all_inside(rw, root)
         if not all(op.name in CONTROL_FLOW or self.partition.shards(op) for op in inside):
             return obstacles.COLLECTIVE
-        if _is_for_0_11(rw) and any(obstacles.is_loop_slice(op, rw) for op in inside):
+        if _is_for_0_11(rw) and any(obstacles.is_copied_apart(op, rw) for op in inside):
             return ""
         return "" if any(map(_is_barrier, inside)) else None
 
