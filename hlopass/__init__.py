@@ -5,6 +5,7 @@ import pkgutil
 # In a checkout, the built-in passes are not under this folder. An installed copy supplies them.
 __path__ = pkgutil.extend_path(__path__, __name__)
 
+from . import patterns as patterns
 from .auditing.report import Audit
 from .check.profiles import Profile
 from .check.report import Verification

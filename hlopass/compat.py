@@ -292,6 +292,11 @@ def kept_indices(lowered: Any) -> list[int]:
     return sorted(lowered._lowering.compile_args["kept_var_idx"])
 
 
+def hoisted_constants(lowered: Any) -> list[Any]:
+    """What the function closes over, and its module takes ahead of the arguments."""
+    return list(lowered._lowering.const_args)
+
+
 def with_module(lowered: Any, module: Any) -> Any:
     """A `Lowered` that compiles another module of the same signature."""
     twin = copy.copy(lowered)

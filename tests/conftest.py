@@ -68,7 +68,7 @@ def pytest_addoption(parser):
 def pytest_runtest_makereport(item):
     """A test is known to need the compiler by failing for want of it, also in another process."""
     report = yield
-    signs = "topology not implemented for cuda", "the audit needs JAX's CUDA plugin"
+    signs = "topology not implemented for cuda", "CUDA plugin, though no GPU"
     is_missing = report.failed and any(sign in report.longreprtext for sign in signs)
     if is_missing and item.config.getoption("--without-gpu-compiler"):
         report.outcome = "skipped"

@@ -10,8 +10,8 @@ import api
 from support import ROOT
 
 LAYERS = """
-version errors deadlines storage compat host helper ir formats ops analysis transform pipeline cpu
-gpu check auditing frontend cli
+version errors deadlines storage compat host helper ir formats ops analysis transform idioms
+pipeline patterns cpu gpu check auditing frontend cli
 """.split()  # noqa: SIM905
 EARLIER_NAMES = {("ir", n) for n in ("costs", "evaluating", "producers", "sealing", "slicing")}
 

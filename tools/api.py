@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 MODULES = """
-hlopass hlopass.ops hlopass.ir.kinds
+hlopass hlopass.patterns hlopass.ops hlopass.ir.kinds hlopass.idioms.attention
 hlopass.analysis.batching hlopass.analysis.connected
 hlopass.analysis.constants hlopass.analysis.costs
 hlopass.analysis.memory hlopass.analysis.producers hlopass.analysis.value_numbering

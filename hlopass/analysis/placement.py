@@ -1,11 +1,14 @@
 """Where an op will run, through calls too: on the host, inside control flow, or in a reducer."""
 
+import re
 from collections.abc import Callable
 
 from jax.extend.mlir import ir
 
 from ..ir import kinds, raw
 from . import call_graph, propagation
+
+DONATED = re.compile("aliasing_output|buffer_donor")
 
 _COMPUTE_TYPE = "_xla_compute_type"
 _ON_SCALARS = kinds.named(
@@ -34,6 +37,21 @@ class Placement:
     def may_be_nested(self, op: ir.Operation) -> bool:
         boundary = self._module.operation.attributes.get(propagation.BOUNDARY)
         return isinstance(boundary, ir.UnitAttr) or self.is_nested(op)
+
+    def is_recycled(self, value: ir.Value) -> bool:
+        if raw.defining_op(value) is not None:
+            return False
+        holder, index = value.owner.owner.operation, ir.BlockArgument(value).arg_number
+        if holder.name == propagation.MANUAL:
+            return self.is_recycled(holder.operands[index])
+        if holder.name == "stablehlo.while":
+            return [*raw.children(value.owner)[-1].operands][index : index + 1] != [value]
+        boundary = self._module.operation.attributes.get(propagation.BOUNDARY)
+        is_cut_out = (
+            isinstance(boundary, ir.DictAttr) and "arg_attrs" in boundary and raw.is_public(holder)
+        )
+        notes = boundary["arg_attrs"] if is_cut_out else holder.attributes.get("arg_attrs")
+        return notes is not None and bool(DONATED.search(str(notes[index])))
 
     def _is_under(self, op: ir.Operation, test: Test) -> bool:
         """Whether the op, one around it, or a call that leads to it passes the test."""

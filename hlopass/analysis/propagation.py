@@ -4,9 +4,11 @@ Shardy propagates the shardings on a copy, as it will inside XLA. It runs in the
 because it aborts on what it does not expect.
 """
 
+import dataclasses
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from jax.extend.mlir import ir
 from jax.interpreters import mlir
@@ -18,20 +20,43 @@ from ..ir import raw
 # On a module that was cut out of a larger one: the `arg_attrs` and `res_attrs` that `main` would
 # have, or a unit if its shardings are not known.
 BOUNDARY = "hlopass.boundary"
+MANUAL = "sdy.manual_computation"
 
 _PIPELINE = (
     "sdy-lift-inlined-meshes,sdy-propagation-pipeline,func.func(sdy-populate-op-sharding-rules)"
 )
 _SECONDS = 300
 _AXIS = re.compile(r'("(?:\\.|[^"\\])*")(?::\(\d+\)(\d+))?')
+_SIZE = re.compile(r'("(?:\\.|[^"\\])*")=(\d+)')
+_CUT = re.compile(r'(?<=[\[ ])\{"[^{}=]*\}(?=[,\]])')  # a dimension that is sharded
 _FACTOR = re.compile(r"z_\d+|[a-z]")
 _CONSTRAINTS = ("sdy.reshard", "sdy.sharding_constraint")
 
 Sharding = list[str]  # the mesh axes of each dimension; an empty list if none is sharded
+Axes = tuple[tuple[str, ...], ...]  # the same, with an entry for each dimension
+
+
+@dataclasses.dataclass(frozen=True)
+class Mesh:
+    spelling: str  # `mesh<["x"=2]>`
+    sizes: dict[str, int]  # by each axis's name, in its quotes
+
+    def parts(self, axes: Sequence[str]) -> int:
+        return math.prod(self.sizes[axis] for axis in axes)
 
 
 def shards(module: ir.Module) -> list[int]:
     """For each op in program order, into how many parts its work is cut; 0 if it communicates."""
+    return _ask(module, _shards)
+
+
+def shardings(module: ir.Module) -> tuple[Mesh, list[tuple[Axes, ...] | None]]:
+    """For each op in program order, the sharding of each operand and then of each result. It is
+    None for an op that Shardy has copied or dropped, or whose shardings cut an axis of the mesh."""
+    return _ask(module, _shardings)
+
+
+def _ask(module: ir.Module, question: Callable[[bytes, int], Any]) -> Any:
     copy = raw.clone_module(module)
     functions = [op for op in raw.symbols(copy).values() if op.name == "func.func"]
     boundary = copy.operation.attributes.get(BOUNDARY)
@@ -49,7 +74,7 @@ def shards(module: ir.Module) -> list[int]:
     for index, op in enumerate(ops):
         op.location = ir.Location.name(str(index))
     try:
-        return helper.helper().call(_shards, raw.to_bytecode(copy), len(ops), seconds=_SECONDS)
+        return helper.helper().call(question, raw.to_bytecode(copy), len(ops), seconds=_SECONDS)
     except Error as error:
         raise Declined(f"its shardings cannot be propagated: {error}") from None
 
@@ -60,12 +85,65 @@ def _shards(code: bytes, count: int) -> list[int]:
         module = ir.Module.parse(code)
         raw.run_native(module, _PIPELINE)
         meshes = "".join(str(op) for op in raw.walk(module.operation, {"sdy.mesh"}))
-        sizes = {axis: int(n) for axis, n in re.findall(r'("(?:\\.|[^"\\])*")=(\d+)', meshes)}
+        sizes = {axis: int(n) for axis, n in _SIZE.findall(meshes)}
         for op in raw.walk(module.operation):
             if isinstance(op.location, ir.NameLoc) and op.location.name_str.isdigit():
                 index, parts = int(op.location.name_str), _parts(op, sizes)
                 found[index] = min(parts, found.get(index, parts))  # a function may be copied
     return [found.get(index, 1) for index in range(count)]
+
+
+def _shardings(code: bytes, count: int) -> tuple[Mesh, list[tuple[Axes, ...] | None]]:
+    found: dict[int, tuple[Axes, ...] | None] = {}
+    with mlir.make_ir_context():
+        module = ir.Module.parse(code)
+        _put_data_first(raw.symbols(module).get("main"))
+        raw.run_native(module, _PIPELINE)
+        meshes = {str(op.attributes["mesh"]) for op in raw.walk(module.operation, {"sdy.mesh"})}
+        if len(meshes := {mesh for mesh in meshes if '"' in mesh}) != 1:
+            raise Error(f"it has {len(meshes)} meshes")
+        if "unreduced" in module.operation.get_asm(large_elements_limit=1):
+            raise Error("some of its arrays are unreduced")
+        for op in raw.walk(module.operation):
+            is_named = isinstance(op.location, ir.NameLoc) and op.location.name_str.isdigit()
+            if is_named and op.name != "sdy.reshard":  # one that it adds has another op's name
+                own, index = _all_axes(op), int(op.location.name_str)
+                found[index] = own if found.get(index, own) == own else None
+    spelling = meshes.pop().removeprefix("#sdy.")
+    sizes = {axis: int(n) for axis, n in _SIZE.findall(spelling)}
+    return Mesh(spelling, sizes), [found.get(index) for index in range(count)]
+
+
+def _put_data_first(main: ir.Operation | None) -> None:
+    """Where a batch and fully sharded weights want one mesh axis, the batch is to win, as it does
+    in XLA, which simplifies the module first. Weights are known by their like among the results."""
+    if main is None:
+        return
+    signature = main.attributes["function_type"].value
+    for key, types in ("arg_attrs", signature.inputs), ("res_attrs", signature.results):
+        entries = [str(own) for own in main.attributes.get(key) or ()]
+        for index, spelt in enumerate(entries):
+            if types[index] in signature.inputs and types[index] in signature.results:
+                entries[index] = _CUT.sub(r"\g<0>p1", spelt)
+        if entries:
+            main.attributes[key] = ir.ArrayAttr.get(list(map(ir.Attribute.parse, entries)))
+
+
+def _all_axes(op: ir.Operation) -> tuple[Axes, ...] | None:
+    arrays = *op.operands, *op.results
+    if not all(isinstance(value.type, ir.RankedTensorType) for value in arrays):
+        return None
+    spelt = list(map(_sharding, arrays))
+    if op.name == MANUAL:
+        spelt[: len(op.operands)] = (
+            _parsed(op.attributes["in_shardings"], index) for index in range(len(op.operands))
+        )
+    if any(part for own in spelt for _, part in _AXIS.findall("".join(own))):
+        return None
+    return tuple(
+        tuple(tuple(axis for axis, _ in _AXIS.findall(x)) for x in own or [""] * value.type.rank)
+        for own, value in zip(spelt, arrays, strict=True)
+    )
 
 
 def _parts(op: ir.Operation, sizes: dict[str, int]) -> int:
@@ -104,12 +182,12 @@ def _sharding(value: ir.Value) -> Sharding:
         holder, index = value.owner.owner.operation, ir.BlockArgument(value).arg_number
         if holder.name == "stablehlo.while":
             return _sharding(holder.results[index])
-        if holder.name == "sdy.manual_computation":
+        if holder.name == MANUAL:
             return _parsed(holder.attributes["in_shardings"], index, less=holder)
         entries = holder.attributes.get("arg_attrs")
         is_given = entries is not None and "sdy.sharding" in entries[index]
         return _parsed(entries[index]["sdy.sharding"], 0) if is_given else []
-    name = {"sdy.manual_computation": "out_shardings"}.get(op.name, "sdy.sharding")
+    name = {MANUAL: "out_shardings"}.get(op.name, "sdy.sharding")
     attribute = op.attributes.get("sharding" if op.name in _CONSTRAINTS else name)
     return [] if attribute is None else _parsed(attribute, ir.OpResult(value).result_number)
 

@@ -45,6 +45,7 @@ class Dumps:
     thunk_metadata: str
     log: str
     stand_ins: tuple[str, ...]  # the custom calls whose handlers were not there
+    temporary_bytes: int
 
 
 def compile(module: ir.Module, architecture: str, options: Mapping[str, Any]) -> Dumps:
@@ -54,7 +55,7 @@ def compile(module: ir.Module, architecture: str, options: Mapping[str, Any]) ->
         folder = pathlib.Path(name)
         arguments = raw.to_bytecode(module), architecture, devices, dict(options), folder
         try:
-            stand_ins = helper.helper(settings=settings).call(_compile, *arguments)
+            stand_ins, temporaries = helper.helper(settings=settings).call(_compile, *arguments)
         except helper.Crashed:
             fatal = re.findall(r"^F\d.*?\] (.*)", _read(folder, "log"), re.MULTILINE)
             if not _knows(architecture, settings, folder):
@@ -67,7 +68,7 @@ def compile(module: ir.Module, architecture: str, options: Mapping[str, Any]) ->
             raise Error("XLA wrote no dump; check the --xla_dump flags in XLA_FLAGS")
         thunks = thunks or _read(folder, "*.thunk_sequence.txt")
         metadata, log = _read(folder, "*.thunk_metadata.txt"), _read(folder, "log")
-        return Dumps(hlo, thunks, metadata, log, stand_ins)
+        return Dumps(hlo, thunks, metadata, log, stand_ins, temporaries)
 
 
 def _knows(architecture: str, settings: Mapping[str, str], folder: pathlib.Path) -> bool:
@@ -91,7 +92,7 @@ _stood_in: set[str] = set()
 
 def _compile(
     code: bytes, architecture: str, count: int, given: dict[str, Any], folder: pathlib.Path
-) -> tuple[str, ...]:
+) -> tuple[tuple[str, ...], int]:
     devices = _devices(architecture, count)
     options = backend.get_compile_options(1, count, np.array([[d.id for d in devices]]))
     options.env_option_overrides = [*given.items(), ("xla_dump_to", str(folder))]
@@ -104,8 +105,9 @@ def _compile(
             _register_launches()
         while True:
             try:
-                devices[0].client.compile(module, compat.DeviceList(tuple(devices)), options)
-                return tuple(sorted(targets & _stood_in))
+                made = devices[0].client.compile(module, compat.DeviceList(tuple(devices)), options)
+                size = made.get_compiled_memory_stats().temp_size_in_bytes
+                return tuple(sorted(targets & _stood_in)), size
             except jax.errors.JaxRuntimeError as error:
                 missing = _UNKNOWN_TARGET.search(str(error))
                 if missing is None or missing[1] in _stood_in:

@@ -7,7 +7,8 @@ from typing import Any
 from ..errors import Error
 from ..ir.locations import SourceLine
 from ..storage import write_atomically
-from . import drawing
+from . import drawing, footprints
+from .footprints import Footprint
 from .schedule import Schedule
 
 _MOST_LINES = 40
@@ -37,6 +38,7 @@ class Audit:
     """It fails if a mark was lost, or its work serialized. Print it for the details.
 
     `graph_width` is the most kernels that a CUDA graph can run at once; None if XLA builds none.
+    `before` and `after` have `temporary_bytes`, `kernels`, `copies` and `collectives`.
     """
 
     target: str
@@ -46,6 +48,15 @@ class Audit:
     failures: tuple[str, ...]
     notes: tuple[str, ...]
     _schedules: tuple[Schedule, ...] = dataclasses.field(compare=False)
+    before: Footprint | None = None
+    after: Footprint | None = None
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """Where the rewritten program takes more than the original."""
+        return (
+            tuple(footprints.worse(self.before, self.after)) if self.before and self.after else ()
+        )
 
     @property
     def ok(self) -> bool:
@@ -72,6 +83,8 @@ class Audit:
     def __str__(self) -> str:
         width = self.graph_width
         lines = [
+            *(footprints.table(self.before, self.after) if self.before and self.after else ()),
+            *(f"warning: {warning}" for warning in self.warnings),
             *_shortened([f"#{index} {region}" for index, region in enumerate(self.regions)]),
             "XLA builds no CUDA graph" if width is None else f"CUDA graph width: {width}",
             *[f"compiler options: {self.compiler_options}"] * bool(self.compiler_options),

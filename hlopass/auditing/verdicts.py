@@ -6,11 +6,13 @@ from typing import Any
 
 from jax.extend.mlir import ir
 
+from ..errors import Error
 from ..gpu import streams
 from ..ir import compiler_options, locations, raw
 from ..ir.locations import SourceLine
 from ..pipeline.target import Target
 from . import compiling, dumps, requests, schedule
+from .footprints import Footprint
 from .report import Audit, Region
 from .requests import Request
 from .schedule import MAIN, Kernel, Schedule, can_overlap
@@ -23,10 +25,12 @@ def audit(
     module: ir.Module,
     target: Target,
     options: Mapping[str, Any],
-    asked: Mapping[int, SourceLine | None],
+    original: ir.Module,
+    own_options: Mapping[str, Any],
 ) -> Audit:
-    """`asked` has the streams that the program named before any pass ran."""
+    """`original` is the program before any pass ran, and `own_options` are those it has then."""
     assert target.architecture is not None
+    asked = streams_in(original)
     with module.context, ir.Location.unknown():
         copy = raw.clone_module(module)
         marks = requests.tag(copy)
@@ -52,6 +56,14 @@ def audit(
     notes += ["no work is marked for a stream"] * (not marks and not asked)
     notes += ["XLA logged no edges for a CUDA graph, so its streams are shown"] * (None in widths)
     notes += [f"{name} has no handler here, and a stand-in was used" for name in dumped.stand_ins]
+    before: Footprint | None = Footprint.of(dumped)
+    with original.context, ir.Location.unknown():
+        try:
+            if raw.fingerprint(original, False) != raw.fingerprint(module, False):
+                before = Footprint.of(compiling.compile(original, target.architecture, own_options))
+        except Error as error:
+            before = None
+            notes.append(f"there are no figures for jax.jit: {error}")
     return Audit(
         target=str(target),
         compiler_options=dict(options),
@@ -60,6 +72,8 @@ def audit(
         failures=tuple(judge.failures),
         notes=tuple(notes),
         _schedules=tuple(schedules),
+        before=before,
+        after=Footprint.of(dumped),
     )
 
 

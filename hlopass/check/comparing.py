@@ -24,7 +24,7 @@ _NEARBY_RUNS = 24
 # A program with a loop is stopped after this long, and this many times its slowest run so far.
 _SECONDS, _FIRST_SECONDS, _SLOWDOWN = 2, 10, 30
 # With a first call this long, time may run out, so there is a rough verdict to fall back on.
-_SLOW_SECONDS = 1
+_SLOW_SECONDS = 0.25
 
 
 class Comparer:
@@ -63,9 +63,11 @@ class Comparer:
         with np.errstate(all="ignore"):
             if tolerance:
                 return _within(tolerance, case, before, after)
-            is_slow = original.compile_seconds + original.slowest > _SLOW_SECONDS
+            is_slow = original.compile_seconds + original.slowest > _SLOW_SECONDS * (
+                1 if self.effort.is_quick else 4
+            )
             is_first, self._has_judged = not self._has_judged, True
-            if self.level != "exact" and (self.effort.is_quick or (is_slow and is_first)):
+            if self.level != "exact" and is_slow and is_first:
                 return self._roughly_first(rewritten, case, before, after)
             return self._fully(rewritten, case, before, after)
 
@@ -83,8 +85,7 @@ class Comparer:
                     output.add(results[index])
                 if not (doubted := {i: x for i, x in doubted.items() if not x.holds()}):
                     break
-            if doubted or not self.effort.is_quick:
-                return self._fully(rewritten, case, before, after)
+            return self._fully(rewritten, case, before, after)
         except deadlines.OutOfTime:
             for index, output in doubted.items():
                 if runs > _FEWEST_RUNS and output.is_gross():
@@ -94,7 +95,9 @@ class Comparer:
                     f"result {index}{output}; rounding may explain it, but {self.effort.excuse}"
                 )
                 return Result(case.name, "not checked", detail)
-            self.notes["for want of time, it was judged only as quick=True does"] = None
+            self.notes[
+                "for want of time, it was judged only by how far rounding moved the original"
+            ] = None
         return Result(case.name, "passed")
 
     def _other_runs(self, given: Arrays) -> Iterator[Arrays]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import stablehlo
 
 from ..errors import Error, describe
 from ..gpu import emulator, generated, handler
@@ -15,6 +16,7 @@ from ..transform import inlining, tracing
 from .harness import Unrunnable
 
 _CALLBACK = "xla_ffi_python_cpu_callback"
+_ALIASES = "output_operand_aliases"
 
 
 def emulate(module: ir.Module, first_index: int) -> list[Callable[..., Any]]:
@@ -28,11 +30,16 @@ def emulate(module: ir.Module, first_index: int) -> list[Callable[..., Any]]:
             is_in_order = list(config["buffer_ids"]) == [*range(len(op.operands) + len(outputs))]
         except (KeyError, TypeError, ValueError) as error:
             raise _unrunnable(op, f"has damaged attributes ({describe(error)})") from None
-        if not is_in_order or "output_operand_aliases" in op.attributes:
+        if not is_in_order:
             raise _unrunnable(op, "does not take its inputs and then its outputs")
+        aliases = {}
+        for alias in map(stablehlo.OutputOperandAlias, op.attributes.get(_ALIASES) or ()):
+            aliases[[*alias.output_tuple_indices, 0][0]] = alias.operand_index
+        if aliases:
+            del op.attributes[_ALIASES]
         op.attributes["call_target_name"] = ir.StringAttr.get(_CALLBACK)
         set_index(op, first_index + len(callbacks))
-        callbacks.append(functools.partial(_run, source, grid, outputs))
+        callbacks.append(functools.partial(_run, source, grid, outputs, aliases))
     return callbacks
 
 
@@ -53,8 +60,10 @@ def define(module: ir.Module) -> None:
         op.erase()
 
 
-def _run(source: str, grid: list[int], outputs: list[Any], *inputs: Any) -> tuple[Any, ...]:
-    return tuple(emulator.run(source, grid, list(map(np.asarray, inputs)), outputs))
+def _run(
+    source: str, grid: list[int], outputs: list[Any], aliases: dict[int, int], *inputs: Any
+) -> tuple[Any, ...]:
+    return tuple(emulator.run(source, grid, list(map(np.asarray, inputs)), outputs, aliases))
 
 
 def _kernel(op: ir.Operation) -> generated.Generated:

@@ -158,15 +158,17 @@ def merged(parts: Sequence[tuple[Profile, int]], notes: Sequence[str]) -> Profil
         )
         for same in lines.values()
     )
+    total = sum(profile.before * calls for profile, calls in parts)
+    major = [profile for profile, calls in parts if profile.before * calls >= 5 * _SLOW * total]
     compiling = [sum(profile.compile_seconds[i] for profile, _ in parts) for i in (0, 1)]
     memory = [max(profile.temporary_bytes[i] for profile, _ in parts) for i in (0, 1)]
     return Profile(
         tuple(sorted(summed, key=lambda x: -x.before)),
-        sum(profile.before * calls for profile, calls in parts),
+        total,
         sum(profile.after * calls for profile, calls in parts),
         (compiling[0], compiling[1]),
         (memory[0], memory[1]),
-        tuple(dict.fromkeys([*notes, *(note for profile, _ in parts for note in profile.notes)])),
+        tuple(dict.fromkeys([*notes, *(note for profile in major for note in profile.notes)])),
     )
 
 

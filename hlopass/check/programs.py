@@ -10,7 +10,7 @@ import numpy as np
 from jax.extend.mlir import ir
 
 from .. import helper
-from ..analysis import partitioning
+from ..analysis import partitioning, placement
 from ..errors import Error
 from ..ir import raw, values
 from ..ir.callbacks import is_callback
@@ -22,7 +22,6 @@ Callbacks = Sequence[Callable[..., Any]]
 
 # XLA's words for what this machine lacks, such as a GPU's custom call or enough memory.
 _NOT_HERE = re.compile(r"NOT_FOUND|UNIMPLEMENTED|RESOURCE_EXHAUSTED|No registered|MemoryError")
-_DONATED = re.compile("aliasing_output|buffer_donor")
 _MAX_MESSAGE = 300
 
 
@@ -42,7 +41,7 @@ class Program:
         with module.context, ir.Location.unknown():
             self.module = module = raw.clone_module(module)
             notes = (op.attributes.get("arg_attrs") for op in raw.symbols(module).values())
-            self.donates = any(_DONATED.search(str(each)) for each in notes)
+            self.donates = any(placement.DONATED.search(str(each)) for each in notes)
             self.muted = harness.mute(module)
             if is_original:
                 launches.define(module)
@@ -87,7 +86,8 @@ class Program:
 
     def load(self) -> None:
         if not self._call(worker.has, self._key):
-            self.compile_seconds = self._call(worker.load, self._key, self._code, *self._settings)
+            self._call(worker.load, self._key, self._code, *self._settings)
+        self.compile_seconds = self.compile_seconds or self._call(worker.compile_seconds, self._key)
 
     def race(self, rivals: Sequence["Program"], inputs: Arrays, *limits: Any) -> np.ndarray:
         """`timing.interleaved`, of this program and then the rivals."""

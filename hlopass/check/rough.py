@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 
-from .contract import distance
+from .contract import distance, identical
 from .inputs import Arrays, is_inexact
 
 _FACTOR, _ULPS, _GROSS = 4, 4, 256
@@ -11,14 +11,16 @@ _POOLED, _TYPICAL, _WIDESPREAD = 0.9, 0.75, 0.1  # shares of an output's element
 
 
 def nudged(given: Arrays, seed: int) -> Arrays:
-    """Each float moved by up to 2 ε, which changes every rounding after it."""
+    """Each float moved by up to 2 ε, which changes every rounding after it. Whole numbers and other
+    short ones stay, as ties and thresholds may rest on them, and so do 16-bit floats."""
     rng = np.random.default_rng(seed)
 
     def nudge(x: np.ndarray) -> np.ndarray:
         steps = rng.integers(-2, 3, x.shape, np.int8)
+        steps = np.where(x.real.astype(np.float16) == x.real, 0, steps)
         return np.asarray(x + x * (steps * jnp.finfo(x.dtype).eps).astype(x.dtype), x.dtype)
 
-    return [nudge(x) if is_inexact(x.dtype) else x for x in given]
+    return [nudge(x) if is_inexact(x.dtype) and x.itemsize > 2 else x for x in given]
 
 
 class Rough:
@@ -40,7 +42,8 @@ class Rough:
     def _allowed(self) -> np.ndarray:
         if not is_inexact(self.before.dtype):
             return self.noise
-        return _FACTOR * (self.noise + np.quantile(self.noise, _POOLED)) + _ULPS * self.ulp
+        allowed = _FACTOR * (self.noise + np.quantile(self.noise, _POOLED)) + _ULPS * self.ulp
+        return np.minimum(allowed, _GROSS * (self.noise + self.ulp))
 
     def holds(self) -> bool:
         if (self.error > self._allowed()).any():
@@ -61,10 +64,12 @@ class Rough:
 
 
 def relative_error(before: np.ndarray, after: np.ndarray) -> float:
-    """In the norm, over what was finite. Of integers, the share that changed."""
+    """In the norm; what was not finite must stay as it was. Of integers, the share that changed."""
     if not is_inexact(before.dtype):
         return float(np.sum(before != after) / max(before.size, 1))
     size = distance(before, np.zeros_like(before))
+    if not identical(before, after, with_signs=False)[~np.isfinite(size)].all():
+        return np.inf
     error, size = (x[np.isfinite(size)] for x in (distance(before, after), size))
     if not error.any():
         return 0.0

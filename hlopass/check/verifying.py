@@ -70,8 +70,9 @@ def _notes(check: Check, rewritten: Subject | Failure) -> list[str]:
     notes = list(comparer.notes)
     if str(rewritten.module) == str(check.original.module):
         notes.append("the pipeline changed nothing")
+    notes += (str(remark) for remark in rewritten.remarks if remark.kind == "warning")
     if remarks.tolerance(rewritten.remarks):
-        notes.append("a lossy rule fired, so no awkward inputs were tried")
+        notes.append("a lossy rule fired: all results get its tolerance, on one set of inputs")
     elif check.effort.is_quick:
         notes.append("this was a quick check, so no awkward inputs were tried")
     if handler.launches(rewritten.module):

@@ -19,6 +19,7 @@ from . import timing
 
 _KEPT = 32
 _executables: collections.OrderedDict[bytes, Any] = collections.OrderedDict()
+_seconds: dict[bytes, float] = {}
 
 
 def has(key: bytes) -> bool:
@@ -27,8 +28,8 @@ def has(key: bytes) -> bool:
     return key in _executables
 
 
-def load(key: bytes, code: bytes, callbacks: int, is_reference: bool, is_original: bool) -> float:
-    """Gives the seconds that it took. An original's kernels run as the ops that define them."""
+def load(key: bytes, code: bytes, callbacks: int, is_reference: bool, is_original: bool) -> None:
+    """An original's kernels run as the ops that define them."""
     start = time.perf_counter()
     compat.load_lapack()
     # YNNPACK saturates 8-bit integers, and before JAX 0.12 drops NaNs.
@@ -39,8 +40,12 @@ def load(key: bytes, code: bytes, callbacks: int, is_reference: bool, is_origina
         module, _ = (module, []) if is_original else linking.linked(module)
         _executables[key] = compile_for(jax.devices(), module, flags, proxies)
     if len(_executables) > _KEPT:
-        _executables.popitem(last=False)
-    return time.perf_counter() - start
+        del _seconds[_executables.popitem(last=False)[0]]
+    _seconds[key] = time.perf_counter() - start
+
+
+def compile_seconds(key: bytes) -> float:
+    return _seconds[key]
 
 
 def compile_for(

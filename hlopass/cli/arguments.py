@@ -94,7 +94,7 @@ def parser() -> argparse.ArgumentParser:
     add("--quick", action="store_true", help="--verify, on one set of inputs")
     add("--verify-seconds", type=_seconds, metavar="N", help="--verify, for at most so long")
     add("--run", action="store_true", help="run the result and its check ops; -o gets an .npz file")
-    add("--inputs", metavar="FILE", help="an .npz file, for --run, --verify and --profile")
+    add("--inputs", metavar="FILE", help="an .npz file of the arguments, by name or in order")
     add("--reproducer", metavar="FILE", help="where --verify writes one (default: a new folder)")
     add(
         "--replay", action="store_true", help="the input is a reproducer; exits 1 if it still fails"

@@ -9,7 +9,7 @@ from jax.extend.mlir import ir
 
 from ..auditing import verdicts
 from ..auditing.report import Audit
-from ..check import reproducers, verifying
+from ..check import harness, reproducers, verifying
 from ..check.checking import Check, Subject
 from ..check.effort import Effort
 from ..check.expectations import Expectation
@@ -17,15 +17,20 @@ from ..check.programs import Program
 from ..check.report import Verification
 from ..errors import Error, UsageError
 from ..formats import arrays, reading
-from ..ir import compiler_options, raw
-from ..ir.locations import SourceLine
+from ..ir import compiler_options, locations, raw
 from ..pipeline.registry import Registry
 from ..pipeline.runner import Pipeline
 from ..pipeline.target import Target
 
 
 def given_inputs(module: ir.Module, path: str | None) -> list[np.ndarray] | None:
-    return None if path is None else arrays.read(path, Program(module).inputs)
+    return None if path is None else arrays.read(path, Program(module).inputs, _names(module))
+
+
+def _names(module: ir.Module) -> list[str]:
+    """JAX names each argument in its location."""
+    blocks = filter(None, map(raw.body, harness.entries(module)))
+    return [locations.split_name(x.location)[0] for block in blocks for x in block.arguments]
 
 
 def verify(
@@ -53,7 +58,9 @@ def run(module: ir.Module, name: str, inputs: str | None) -> list[np.ndarray]:
         program = Program(module)
         if inputs is None and program.inputs:
             raise Error(f"it takes {arrays.spelt(program.inputs)}; give them with --inputs")
-        outputs = program.run([] if inputs is None else arrays.read(inputs, program.inputs))
+        outputs = program.run(
+            [] if inputs is None else arrays.read(inputs, program.inputs, _names(module))
+        )
     except Error as error:
         raise Error(f"cannot run {name}: {error}") from None
     checks = program.expectations
@@ -84,17 +91,15 @@ def replay(source: str, name: str, registry: Registry) -> None:
     _conclude(verifying.replay(check, stored.case))
 
 
-def before_audit(module: ir.Module, target: Target) -> dict[int, SourceLine | None]:
+def before_audit(module: ir.Module, target: Target) -> ir.Module:
     if target.architecture is None:
         raise UsageError(f"--audit needs a --target such as sm_90, and the target is {target}")
-    return verdicts.streams_in(module)
+    return raw.clone_module(module)
 
 
-def audit(
-    module: ir.Module, target: Target, asked: dict[int, SourceLine | None], picture: str | None
-) -> None:
+def audit(module: ir.Module, target: Target, original: ir.Module, picture: str | None) -> None:
     options = compiler_options.unset(compiler_options.needed(module))
-    report = verdicts.audit(module, target, options, asked)
+    report = verdicts.audit(module, target, options, original, {})
     if picture is not None:
         report.draw(picture)
     _conclude(report)

@@ -194,7 +194,7 @@ class _Job:
 
         if self.flags.profile:
             self.profile(module, target)
-        asked = checks.before_audit(module, target) if self.flags.audit else {}
+        original = checks.before_audit(module, target) if self.flags.audit else module
         if self.flags.verify:
             checks.verify(module, self.pipeline, target, run, self.flags)
         else:
@@ -203,7 +203,7 @@ class _Job:
             none = "there is no kernel to print; name outline-kernels in the pipeline"
             print("\n".join(linking.listing(module, part)) or f"// {none}", file=sys.stderr)
         if self.flags.audit:
-            checks.audit(module, target, asked, self.flags.draw_schedule)
+            checks.audit(module, target, original, self.flags.draw_schedule)
         if (needed := compiler_options.needed(module)) and self.flags.explain != "json":
             _say("note", compiler_options.advice(needed))
         return remarks

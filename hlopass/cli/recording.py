@@ -1,6 +1,7 @@
 """`hlopass-run --profile`: counts a script's calls, and then profiles what took the longest."""
 
 import dataclasses
+import math
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -31,15 +32,14 @@ class _Program:
     inputs: list[np.ndarray | None] | None = None  # of its first call
 
     def __call__(self, run: Callable[[], Any], args: Sequence[Any]) -> Any:
-        if (
-            not self.calls
-            and (size := sum(getattr(x, "nbytes", 0) for x in args)) <= self.recorder.room
-        ):
-            self.recorder.room -= size
+        self.calls += 1
+        size = sum(getattr(x, "nbytes", 0) for x in args) if self.calls == 1 else math.inf
+        if size <= self.recorder.room and not any(isinstance(x, jax.Ref) for x in args):
+            self.recorder.room -= int(size)
             self.inputs = [np.array(to_numpy(x)) for x in args]  # the call may take them over
         start = time.perf_counter()
         results = jax.block_until_ready(run())
-        self.calls, self.seconds = self.calls + 1, self.seconds + time.perf_counter() - start
+        self.seconds += time.perf_counter() - start
         return results
 
 

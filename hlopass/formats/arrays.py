@@ -40,14 +40,20 @@ def fitted(given: Any, spec: Any, what: str) -> np.ndarray:
     return made
 
 
-def read(path: str, specs: Sequence[Any]) -> list[np.ndarray]:
-    """In the order in which they were saved, or by their numbers if all are named as `arr_0` is."""
+def read(path: str, specs: Sequence[Any], known: Sequence[str] = ()) -> list[np.ndarray]:
+    """By the arguments' `known` names, by numbers as in `arr_0`, or else in the order of the
+    file."""
     try:
         stored = np.load(io.BytesIO(files.read(path)), allow_pickle=False)
         names = [""] if isinstance(stored, np.ndarray) else stored.files
         if len(names) != len(specs):
             raise Error(f"{path} has {len(names)} array(s), and the module takes {spelt(specs)}")
-        if all(map(_NUMBERED.fullmatch, names)):
+        numbered = [name for name in names if _NUMBERED.fullmatch(name)]
+        if sorted(names) == sorted(known):
+            names = list(known)
+        elif 0 < len(numbered) < len(names):
+            raise Error(f"{path} has arrays with names and without, so their order is not known")
+        elif numbered:
             names = sorted(names, key=lambda name: int(_NUMBERED.sub(r"\1", name)))
         pairs = zip(names, specs, strict=True)
         return [

@@ -28,9 +28,10 @@ def audit(
     target: str | Target | None = None,
     compiler_options: Mapping[str, Any] | None = None,
 ) -> Audit:
-    """Compiles `fun(*args, **kwargs)` with XLA:GPU, and reports the streams that it really uses.
+    """Compiles `fun(*args, **kwargs)` with XLA:GPU, and reports its streams, and what it takes.
 
-    It needs no GPU and runs nothing. A `jax.jit` or `hlopass.jit` function is audited as it would
+    Temporaries, kernels, copies and collectives stand beside those of `jax.jit`. It needs no GPU
+    and runs nothing. A `jax.jit` or `hlopass.jit` function is audited as it would
     run, with its own compiler options; a plain function as `hlopass.jit` would run it.
     """
     inner = frameworks.jit_in(frameworks.unbound(fun)[0]) or getattr(fun, "__func__", fun)
@@ -43,11 +44,11 @@ def audit(
     plan = dataclasses.replace(plan, target=chosen)
 
     call = plan.trace(args, kwargs)
-    asked = verdicts.streams_in(plan.original(call).module)
+    original = plan.original(call).module
     rewritten = plan.rewrite(call)
     module = rewritten.module
     needed = {} if is_as_is else options_of.unset(options_of.needed(module))
-    own = compat.compiler_options(call.lowered)
-    report = verdicts.audit(module, chosen, {**needed, **own, **(compiler_options or {})}, asked)
+    own = compat.compiler_options(call.lowered) | dict(compiler_options or {})
+    report = verdicts.audit(module, chosen, needed | own, original, own)
     warned = (str(remark) for remark in rewritten.remarks if remark.kind == "warning")
     return dataclasses.replace(report, notes=(*report.notes, *warned))

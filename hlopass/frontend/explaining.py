@@ -24,7 +24,8 @@ def explain(
 ) -> Explanation:
     """What the pipeline does to `fun(*args, **kwargs)`, what it declines, and why.
 
-    The function is lowered, not run, so a `jax.ShapeDtypeStruct` can stand for an array. A
+    The function is lowered, not run, so a `jax.ShapeDtypeStruct` can stand for an array, except
+    under `eqx.filter_jit`. A
     `hlopass.jit` function brings its own pipeline and static arguments.
     """
     plan = planning.plan(fun, pipeline, numerics, target, tune)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from .. import compat
+from ..errors import Error
 
 T = TypeVar("T")
 
@@ -27,12 +28,18 @@ def jit_in(step: Any) -> Any:
     return getattr(step, "__dict__", {}).get(_attribute(step))
 
 
-def unbound(fun: Any) -> tuple[Any, tuple[Any, ...]]:
-    """Both libraries bind a jitted method as a partial. Gives the step and its first arguments."""
+def changes_arguments(step: Any) -> bool:
+    return jit_in(step) is not None and _attribute(step) == _HOLDERS["flax"]
+
+
+def unbound(fun: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
+    """Both libraries bind a jitted method as a partial. Gives the step, and what is bound to it."""
     is_partial = isinstance(fun, functools.partial) or _attribute(fun)
-    if is_partial and jit_in(getattr(fun, "func", None)) is not None and not fun.keywords:
-        return fun.func, tuple(fun.args)
-    return fun, ()
+    if is_partial and jit_in(getattr(fun, "func", None)) is not None:
+        return fun.func, tuple(fun.args), dict(fun.keywords)
+    if getattr(fun, "__code__", None) and fun.__code__.co_qualname.startswith("_cached_partial."):
+        raise Error("give hlopass the step itself, and then call nnx.cached_partial on the result")
+    return fun, (), {}
 
 
 def holding(step: Any, jitted: Any, wrap: Callable[[Any], Any]) -> Any:

@@ -12,7 +12,7 @@ import jax
 
 from .. import compat
 from ..check import tuning
-from ..errors import PassWarning
+from ..errors import Error, PassWarning
 from ..pipeline.building import PipelineSpec
 from ..pipeline.target import Target
 from . import frameworks, outermost, splicing
@@ -84,7 +84,9 @@ def parts_of(jitted: Any) -> Parts | None:
 
 
 def _jit(fun: Any, request: splicing.Request, options: dict[str, Any], key: Any) -> Any:
-    step, bound = frameworks.unbound(fun)
+    step, bound, keywords = frameworks.unbound(fun)
+    if options and frameworks.changes_arguments(step):
+        raise Error(f"give {', '.join(options)} to nnx.jit: a jit around it would lose its updates")
     if (inner := frameworks.jit_in(step)) is None or options:
         return _around(fun, functools.partial(jax.jit, **options), options, request, key)
 
@@ -95,7 +97,7 @@ def _jit(fun: Any, request: splicing.Request, options: dict[str, Any], key: Any)
     if parts_of(inner):  # the innermost choice wins
         return fun
     twin = frameworks.holding(step, inner, wrap)
-    return functools.partial(twin, *bound) if bound else twin
+    return functools.partial(twin, *bound, **keywords) if bound or keywords else twin
 
 
 def _around(

@@ -56,15 +56,24 @@ def load(program: Any, /) -> Callable[..., Any]:
 
 def _with_pytrees(lowered: Lowered) -> Callable[..., Any]:
     flat, kept = load(lowered.compiler_ir()), compat.kept_indices(lowered)
+    constants, wanted = compat.hoisted_constants(lowered), jax.tree.leaves(lowered.out_info)
 
     def loaded(*args: Any, **kwargs: Any) -> Any:
         leaves, tree = jax.tree.flatten((args, kwargs))
         if tree != lowered.in_tree:
             raise Error(f"it was lowered for the arguments {lowered.in_tree}, and got {tree}")
-        results = jax.tree.leaves(flat(*(leaves[index] for index in kept)))
-        return lowered.out_tree.unflatten(results)
+        if any(isinstance(leaf, jax.Ref) for leaf in leaves):
+            raise Error("a loaded function cannot change a Ref; call the Lowered's compile()")
+        every = [*constants, *leaves]
+        results = jax.tree.leaves(flat(*(every[index] for index in kept)))
+        return lowered.out_tree.unflatten(map(_as_keys, results, wanted))
 
     return loaded
+
+
+def _as_keys(x: jax.Array, like: Any) -> jax.Array:
+    is_key = jnp.issubdtype(like.dtype, jax.dtypes.prng_key)
+    return jax.random.wrap_key_data(x, impl=like.dtype._impl) if is_key else x
 
 
 def _function(module: ir.Module, name: str) -> Callable[..., Any]:
@@ -104,11 +113,12 @@ def _has_tracer(args: Sequence[Any]) -> bool:
 
 
 def _fitted(x: Any, spec: Any, what: str) -> Any:
-    if not isinstance(x, jax.Array):
+    is_traced = isinstance(x, jax.core.Tracer)
+    if not isinstance(x, jax.Array) or (x.weak_type and not is_traced):
         return arrays.fitted(x, spec, what)
     if jnp.issubdtype(x.dtype, jax.dtypes.prng_key):
         x = jax.random.key_data(x)
-    is_weak = x.weak_type and jnp.issubdtype(spec.dtype, jnp.inexact) >= (x.dtype.kind != "i")
+    is_weak = x.weak_type and x.dtype.kind in "if" and jnp.issubdtype(spec.dtype, jnp.inexact)
     if x.shape != spec.shape or not (x.dtype == spec.dtype or is_weak):
         raise arrays.mismatch(x, spec, what)
     return x.astype(spec.dtype)

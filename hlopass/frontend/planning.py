@@ -69,13 +69,14 @@ class Plan:
     asked: Pipeline | None
     target: Target | None
     step: Any = None  # a framework's function, around the jit
+    keywords: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # bound to that
 
     @property
     def numerics(self) -> str:
         return next(found.numerics for found in (self.own, self.asked) if found is not None)
 
     def trace(self, args: Sequence[Any], kwargs: Mapping[str, Any] | None) -> Call:
-        args, kwargs = (*self.bound, *args), kwargs or {}
+        args, kwargs = (*self.bound, *args), {**self.keywords, **(kwargs or {})}
         if self.step is None:
             return Call(self.jitted, args, kwargs)
         return frameworks.instead_of_calling(self.step, self.jitted, args, kwargs, Call)
@@ -133,10 +134,10 @@ def plan(
     bound: tuple[Any, ...] = ()
     if inspect.ismethod(fun) and isinstance(fun.__func__, jax.stages.Wrapped):
         bound, fun = (fun.__self__,), fun.__func__
-    step, first = frameworks.unbound(fun)
+    step, first, keywords = frameworks.unbound(fun)
     if sees_steps and (inner := frameworks.jit_in(step)) is not None:
         return dataclasses.replace(
-            plan(inner, pipeline, numerics, target, tune), step=step, bound=first
+            plan(inner, pipeline, numerics, target, tune), step=step, bound=first, keywords=keywords
         )
 
     parts = jitting.parts_of(fun)

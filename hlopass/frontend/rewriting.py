@@ -60,8 +60,10 @@ def verified_copy(module: ir.Module) -> ir.Module:
 
 
 def unreadable(program: object, function: str) -> Error:
-    kinds = "a path, str, bytes, an ir.Module, a Lowered or an Exported"
-    return Error(f"{function} takes {kinds}, not {type(program).__name__}")
+    kinds = "a path, str, bytes, an ir.Module, or JAX's own Lowered or Exported"
+    kind = type(program)
+    name = f"{kind.__module__}.{kind.__name__}".removeprefix("builtins.")
+    return Error(f"{function} takes {kinds}, not {name}")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -36,7 +36,7 @@ def verify(
     brings its own pipeline and static arguments.
 
     Args:
-        quick: only these inputs, and a cheaper judge first. It takes at most 10 s, or four times
+        quick: only these inputs. It takes at most 10 s, or four times
             the first call of `jax.jit` if that is more.
         seconds: the time that it may take; by default 120. The report lists what was left out.
     """

@@ -96,7 +96,9 @@ def launch(
 
 
 def unsupported(target: Target) -> str | None:
-    """Why cuTile cannot compile for this GPU, if it is too old."""
+    """Why cuTile cannot compile for this target, if it cannot."""
+    if target.platform != "cuda":
+        return f"it needs an NVIDIA target such as sm_90, and the target is {target}"
     if target.architecture in OLDER_ARCHITECTURES:
         return f"cuTile needs {ARCHITECTURES[0]} or later, and the target is {target}"
     return None

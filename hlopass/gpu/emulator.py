@@ -10,7 +10,7 @@ import functools
 import itertools
 import math
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -30,10 +30,18 @@ _INTEGER_POISON = 77
 
 
 def run(
-    source: str, grid: Index, inputs: Sequence[np.ndarray], outputs: Sequence[Any]
+    source: str,
+    grid: Index,
+    inputs: Sequence[np.ndarray],
+    outputs: Sequence[Any],
+    aliases: Mapping[int, int] | None = None,
 ) -> list[np.ndarray]:
-    """Each of `outputs` has a `shape` and a `dtype`."""
+    """Each of `outputs` has a `shape` and a `dtype`. `aliases` has the input whose buffer an
+    output takes."""
     results = [_Output(np.zeros(output.shape, output.dtype)) for output in outputs]
+    inputs = [*inputs]
+    for output, index in (aliases or {}).items():
+        inputs[index] = results[output].array = inputs[index].copy()
     if math.prod(grid) > sum(result.array.size for result in results):
         raise Error(f"the grid of {tuple(grid)} has more blocks than there are elements to write")
     ct = _Tiles(grid)
@@ -65,6 +73,9 @@ class _Tiles:
             **{name: np.dtype(getattr(jnp, name)) for name in _DTYPES.split()},
             **{name: getattr(np, name) for name in _AS_IN_NUMPY.split()},
             "tfloat32": np.dtype(np.float32),
+            "arange": np.arange,
+            "max": np.fmax.reduce,
+            "sum": np.sum,
             "full": np.full,
             "zeros": np.zeros,
             "pow": np.power,
@@ -105,7 +116,7 @@ class _Tiles:
     ) -> np.ndarray:
         inside = array[_window(array, index, shape)]
         if inside.shape == tuple(shape):
-            return inside
+            return inside.copy()
         poison = np.nan if jnp.issubdtype(array.dtype, jnp.floating) else _INTEGER_POISON
         tile = np.full(shape, 0 if padding_mode == "zero" else poison, array.dtype)
         tile[tuple(map(slice, inside.shape))] = inside

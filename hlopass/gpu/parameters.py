@@ -21,10 +21,12 @@ _SHAPE_DIVISOR = 16
 
 @dataclasses.dataclass(frozen=True)
 class Output:
-    """An array that the kernel fills, and the launch returns."""
+    """An array that the kernel fills, and the launch returns. It takes the buffer of `over`, an
+    earlier argument, of which each block must read only what it then writes, and read it first."""
 
     shape: Sequence[int]
     dtype: Any
+    over: Value | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -133,6 +135,13 @@ class Parameters:
             self.inputs.append(array)
         else:
             self._slots.append((1, len(self.outputs)))
+            if (over := array.over) is not None:
+                if self.inputs.count(over) != 1 or (over.shape, over.dtype) != (shape, dtype):
+                    raise self._error(
+                        name, "must be over an array like it, that is given once before it"
+                    )
+                self.aliases[self.inputs.index(over)] = len(self.outputs)
+                groups = (f"G{self._read.index(over)}",)
         if not isinstance(argument, Value):
             self.outputs.append(Output(shape, dtype))
         self.index_bitwidths.append(64 if is_wide else 32)
@@ -162,4 +171,5 @@ def _values_in(argument: Any) -> list[Value]:
     if isinstance(argument, tuple | list):
         return [value for item in argument for value in _values_in(item)]
     value = argument.value if isinstance(argument, InPlace) else argument
+    value = value.over if isinstance(value, Output) else value
     return [value] if isinstance(value, Value) else []

@@ -5,7 +5,7 @@ An op that has a view is an instance of it, so `isinstance(value.owner, Dot)` is
 
 from .calls import Composite, CustomCall, Function
 from .indexing import Dim, Index, IndexingMap, Lookup, Role, long_axes
-from .loops import Carry, Loop
+from .loops import Carry, Loop, before_loops
 from .markers import Boundary, Marker, Rounded, Stored
 from .matcher import Match, find, match
 from .moves import (
@@ -72,6 +72,7 @@ __all__ = [
     "TopK",
     "Transpose",
     "Window",
+    "before_loops",
     "find",
     "is_move",
     "long_axes",

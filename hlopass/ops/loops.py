@@ -104,3 +104,15 @@ def _line(index: Value, counter: Carry, depth: int = 4) -> tuple[int, int] | Non
             a, b = (_line(term, counter, depth - 1) for term in (terms.a, terms.b))
             return a and b and (a[0] + sign * b[0], a[1] + sign * b[1])
     return None
+
+
+def before_loops(value: Value) -> Value:
+    """Itself, or if a loop carries it unchanged, what it starts as. JAX hoists constants and
+    masks."""
+    holder = value.users[0].parent if value.owner is None and value.users else None
+    while holder is not None and value not in holder.arguments:
+        holder = holder.parent
+    carries = holder.carries if isinstance(holder, Loop) else ()
+    return next(
+        (before_loops(c.start) for c in carries if c.before is value and c.is_invariant), value
+    )

@@ -200,7 +200,7 @@ class _Driver:
                     attempt.is_screened_out = True
                     rw.decline(_IN_A_REDUCER)
                 replacement = rule.function(op, rw)
-                if replacement is None:
+                if replacement is None or (replacement == {} and not attempt.redirections):
                     raise Error("it returned None; return a value, or call rw.decline(reason)")
                 # Checked last, so that the remark is made only where the level is all that lacks.
                 rw.require_numerics(rule.numerics)
@@ -221,7 +221,8 @@ class _Driver:
                 users = [user for result in op.results for user in result.users]
                 created = rw._site.created + rw._site.functions
                 if isinstance(replacement, dict):
-                    users = rw._replace_values(op, replacement)
+                    users = rw._replace_values(op, replacement) if replacement else []
+                    rw._changed |= bool(attempt.redirections)
                 else:
                     rw._replace(op, replacement)
                 for value, build in attempt.redirections.items():

@@ -17,7 +17,7 @@ from .patterns import Pattern, kind_of
 from .rewriter import Rewriter
 from .skeletons import Place
 
-_MAX_PLACINGS, _MAX_BINDINGS = 32, 48
+_MAX_PLACINGS, _MAX_BINDINGS, _MAX_NEAR = 32, 48, 500
 # A miss in an attribute or a constant is nearer than any in the ops themselves.
 _ALL_OPS_AGREE = 1_000_000
 
@@ -114,3 +114,27 @@ def _difference(
     if comparison.is_same(wanted, result, op):
         return None
     return Miss(str(comparison.miss), _ALL_OPS_AGREE + comparison.miss.nearness)
+
+
+def all_results(
+    pattern: Pattern, arguments: Sequence[Value], chief: Value, op: Op, rw: Rewriter
+) -> list[Value]:
+    """The program's value for each result of a pattern, given the one that has matched."""
+    template, _ = rw._templates.get(pattern.whole, arguments, {}, [chief])
+    main = Handles(template).function("main")
+    bound = dict(zip(main.arguments, arguments, strict=True))
+    near, pending = dict[Value, None](), [skeletons.chain(value)[-1] for value in arguments]
+    while pending and len(near) < _MAX_NEAR:
+        made = (x for user in pending.pop(0).users if user.is_beside(op) for x in user.results)
+        pending += (new := [value for value in made if value not in near])
+        near |= dict.fromkeys(new)
+    found = []
+    for index, wanted in enumerate(main.blocks[0][-1].operands):
+        fitting = [chief] if index == pattern.chief else [x for x in near if x.type == wanted.type]
+        same = (
+            x for x in fitting if equivalence.Comparison(bound, rw.is_pure).is_same(wanted, x, op)
+        )
+        if (value := next(same, None)) is None:
+            raise Declined(f"the program does not compute the pattern's result {index}")
+        found.append(value)
+    return found

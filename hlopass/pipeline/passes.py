@@ -37,6 +37,8 @@ class Pass:
     avoids_residuals: ClassVar[bool] = False
     # Whether `default` leaves it out under a limit on memory, since it can undo a tiling.
     spends_memory: ClassVar[bool] = False
+    # When it runs on one shard's ops: `later`, if it has refused sharded ones; `first`; or `never`.
+    on_shards: ClassVar[str] = "later"
 
     # Apply whatever is legal, whether or not it pays.
     force: bool = dataclasses.field(default=False, kw_only=True)

@@ -35,7 +35,8 @@ class Pattern:
     """Setting one up only traces, so it starts no backend. It is lowered when it is first used."""
 
     def __init__(self, function: Callable[..., Any], example: Sequence[Any] | None) -> None:
-        self.function = function
+        self.function = self.whole = function
+        self.results, self.chief = 1, 0  # which of several results the skeletons are of
         self._failure: Exception | None = None
         if example is None:
             self.names = _parameters(function)
@@ -55,12 +56,34 @@ class Pattern:
 
     def _check(self) -> None:
         traced, result = jax.make_jaxpr(self._call, return_shape=True)(*self.example)
+        if isinstance(result, tuple | list) and len(result) > 1 and self.results == 1:
+            self._choose(len(result))
+            return self._check()
         if not isinstance(result, jax.ShapeDtypeStruct):
-            raise Error(f"a pattern returns one array, and this returns {type(result).__name__}")
+            kinds = "an array or a tuple of several"
+            raise Error(f"a pattern returns {kinds}, and this returns {type(result).__name__}")
         if traced.effects:
             raise Error("a pattern cannot have side effects")
         if traced.jaxpr.outvars[0] not in [x for eqn in traced.eqns for x in eqn.outvars]:
             raise Error("the pattern computes nothing")
+
+    def _choose(self, count: int) -> None:
+        """The result that takes the most ops, which has to read every argument."""
+        whole = self.whole
+
+        def part(index: int) -> Callable[..., Any]:
+            return lambda *args: whole(*args)[index]
+
+        def size(index: int) -> tuple[int, int]:
+            traced = jax.make_jaxpr(part(index))(*self.example).jaxpr
+            needed, ops = {id(traced.outvars[0])}, 0
+            for eqn in reversed(traced.eqns):
+                if needed.intersection(map(id, eqn.outvars)):
+                    needed, ops = needed | {*map(id, eqn.invars)}, ops + 1
+            return len(needed.intersection(map(id, traced.invars))), ops
+
+        self.results, self.chief = count, max(range(count), key=size)
+        self.function = part(self.chief)
 
     def _call(self, *args: Any) -> Any:
         with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):

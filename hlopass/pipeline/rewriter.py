@@ -9,13 +9,13 @@ from typing import Any, NoReturn, Protocol, TypeVar, overload
 
 from jax.extend.mlir import ir
 
-from ..analysis import propagation
+from ..analysis import costs, propagation
 from ..analysis.cache import Analyses
 from ..errors import Declined, Error
-from ..ir import compiler_options, raw
+from ..ir import compiler_options, raw, values
 from ..ir.handles import Op, Value, names_of
 from ..ir.locations import SourceLine
-from ..transform import hints
+from ..transform import hints, localizing
 from ..transform.editor import Editor, ViewT
 from ..transform.fusion_editor import FusingEditor
 from ..transform.tracing import Templates
@@ -25,6 +25,8 @@ from .rules import Candidate, Rule
 from .target import Target
 
 T = TypeVar("T")
+
+ON_SHARDS = "; inside shard_map it would apply"
 
 
 @dataclasses.dataclass
@@ -86,6 +88,7 @@ class Rewriter(FusingEditor):
         self._setting, self._tuner = setting, setting.tuner
         self._remarks: list[Remark] = []
         self._attempt: Attempt | None = None
+        self._sharded_work: list[int] = []  # of each op that was refused as sharded
 
     def decline(self, reason: str) -> NoReturn:
         """Ends the rule, or the pass if no rule is running, and records why."""
@@ -124,11 +127,14 @@ class Rewriter(FusingEditor):
             self.decline(f'{levels.HELD_BACK}"{level}"' + f", as {why}" * bool(why))
 
     def require_unsharded(self, op: Op) -> None:
-        """Declines if XLA has yet to partition the op."""
+        """Declines if XLA has yet to partition the op. The pass then runs again, on one shard."""
         if (devices := self.devices(op)) > 1:
-            self.decline(
-                f"its axes may be sharded over {devices} devices; inside shard_map it would apply"
-            )
+            self._sharded_work.append(sum(map(costs.work, op.walk())))
+            self.decline(f"its axes may be sharded over {devices} devices{ON_SHARDS}")
+
+    def is_recycled(self, value: Value) -> bool:
+        """Whether XLA wants its buffer for a result: it is donated, or a loop's carry."""
+        return self._analyses.placement.is_recycled(self._handles.unwrap(value, Value))
 
     def is_on_host(self, op: Op) -> bool:
         """Whether the user has it run on the host, whatever the target."""
@@ -150,6 +156,34 @@ class Rewriter(FusingEditor):
         """Into how many parts the partitioner will cut each op's work, or 0 if it will add a
         collective to it. This takes seconds, and declines if it cannot be known."""
         return dict(zip(self.ops(), propagation.shards(self._module), strict=True))
+
+    def shardings(self) -> tuple[propagation.Mesh, dict[Value, propagation.Axes]]:
+        """The mesh axes of each dimension of each array, as far as Shardy tells. It is as slow."""
+        mesh, found = propagation.shardings(self._module)
+        pairs = (pair for pair in zip(self.ops(), found, strict=True) if pair[1])
+        arrays = (zip((*op.operands, *op.results), own or (), strict=True) for op, own in pairs)
+        return mesh, dict(reversed([pair for each in arrays for pair in each]))
+
+    def per_shard(
+        self,
+        mesh: propagation.Mesh,
+        build: Callable[..., Sequence[Value]],
+        operands: Sequence[tuple[Value, propagation.Axes]],
+        results: Sequence[tuple[Any, propagation.Axes]],
+    ) -> tuple[Value, ...]:
+        """`build(*shards)`, on each device. Each of `results` has a `shape` and a `dtype`."""
+        anchor = self._anchor()
+        whole = [(self._visible(value, anchor), axes) for value, axes in operands]
+        types = [(values.tensor_type(x.shape, x.dtype), axes) for x, axes in results]
+        made = localizing.manual(self._module, mesh, whole, types, self._raw(anchor))
+        block = made.regions[0].blocks[0]
+        end = ir.Operation.create("sdy.return", loc=made.location, ip=ir.InsertionPoint(block))
+        (op,) = self._adopt([made], inherit={})
+        with self.at(last := self._handles.op(end.operation)):
+            returned = [self._visible(value, last) for value in build(*op.arguments)]
+            ir.Operation.create("sdy.return", [], returned, ip=ir.InsertionPoint(end))
+            self._erase(last)
+        return op.results
 
     def require_compiler_options(self, options: Mapping[str, str | int]) -> None:
         """`hlopass.jit` and `install` pass these to XLA. Elsewhere the user is told to."""

@@ -9,20 +9,26 @@ from typing import Protocol
 
 from jax.extend.mlir import ir
 
+from ..analysis import propagation
 from ..analysis.cache import Analyses
 from ..errors import Declined, Error
 from ..ir import raw
-from ..transform import cse, inlining
+from ..transform import cse, inlining, localizing
 from . import driver, rules
 from .passes import Pass
 from .remarks import Remark
-from .rewriter import Rewriter, Setting
+from .rewriter import ON_SHARDS, Rewriter, Setting
+
+# Asking Shardy starts the helper process, so `default` does so only for an op of this much work.
+_WORTH_A_LOOK = 1 << 15
+_NOT_LOCAL = "on one shard it might need a collective that the partitioner would not use"
 
 
 @dataclasses.dataclass(frozen=True)
 class Outcome:
     changed: bool
     remarks: tuple[Remark, ...] = ()
+    sharded_work: tuple[int, ...] = ()  # of each op that a pass refused as sharded
 
 
 class Workspace:
@@ -82,6 +88,64 @@ class PassStep:
         if not (self.is_named or self.options.is_default(space.setting.target)):
             return Outcome(False)
 
+        if self.options.on_shards == "first" and space.analyses.partitioning.total > 1:
+            with contextlib.suppress(Declined):
+                return self._on_shards(space)
+        outcome = self._on_all(space)
+        is_wanted = outcome.sharded_work and self.options.on_shards == "later"
+        if not is_wanted or not (
+            self.is_named or self.options.force or max(outcome.sharded_work) >= _WORTH_A_LOOK
+        ):
+            return outcome
+        if outcome.changed:
+            space.forget()
+        try:
+            again = self._on_shards(space)
+        except Declined as reason:
+            remarks = [_because(remark, str(reason)) for remark in outcome.remarks]
+            return Outcome(outcome.changed, tuple(remarks))
+        kept = (remark for remark in outcome.remarks if remark.kind != "declined")
+        # The ops that finish a sum which was cut are not the user's.
+        asked = {(r.rule, r.source, r.work) for r in outcome.remarks}
+        own = (
+            r
+            for r in again.remarks
+            if ON_SHARDS not in r.message or (r.rule, r.source, r.work) in asked
+        )
+        return Outcome(outcome.changed or again.changed, (*kept, *own))
+
+    def _on_shards(self, space: Workspace) -> Outcome:
+        """A first run finds the regions that the pass changes, and only those are then kept."""
+        flat = _prepared(space.module, math.inf, self.options.merges_duplicates)
+        shardings, only = propagation.shardings(flat), None
+        while True:
+            localizing.localize(local := raw.clone_module(flat), shardings, only)
+            if self.options.merges_duplicates:
+                cse.merge_duplicates(local)
+            before = localizing.fingerprints(local)
+            raw.swap_contents(space.module, local)
+            space.forget()
+            with _collection_paused():
+                outcome = self._run(space)
+            after = localizing.fingerprints(space.module)
+            changed = {number for number, text in before.items() if after.get(number) != text}
+            if only is None:
+                refusals = [
+                    _because(r, _NOT_LOCAL) for r in outcome.remarks if r.kind == "declined"
+                ]
+            if outcome.changed and (only is not None or len(changed) == len(before)):
+                localizing.forget_numbers(space.module)
+                break
+            raw.swap_contents(space.module, local)
+            space.forget()
+            if not outcome.changed:
+                break
+            only = changed
+        return Outcome(
+            outcome.changed, (*(r for r in outcome.remarks if r.kind != "declined"), *refusals)
+        )
+
+    def _on_all(self, space: Workspace) -> Outcome:
         with _collection_paused():
             roots = driver.roots(self.options.enabled_rules)
             if not (self.options.sees_through_calls or (roots and space.analyses.ops(roots))):
@@ -102,7 +166,7 @@ class PassStep:
             rw._close()
         if rw._changed and not any(remark.kind == "fired" for remark in rw._remarks):
             rw.remark("fired", "changed the module")
-        return Outcome(rw._changed, tuple(rw._remarks))
+        return Outcome(rw._changed, tuple(rw._remarks), tuple(rw._sharded_work))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -132,6 +196,11 @@ class CallableStep:
                 raise Error("it returned a new module, but must change the one it is given")
 
         return _opaque(self.name, space, call)
+
+
+def _because(remark: Remark, reason: str) -> Remark:
+    message = remark.message.replace(ON_SHARDS, f", and {reason}{ON_SHARDS}")
+    return dataclasses.replace(remark, message=message)
 
 
 def _prepared(module: ir.Module, max_shared_ops: float, merges: bool) -> ir.Module:

@@ -103,6 +103,12 @@ class Editor:
                 if created.is_alive and raw.is_unused(self._raw(created)):
                     self._erase(created)
 
+    def move_to(self, op: Op) -> None:
+        """For the rest of this rule or `at`, new ops go in front of another op."""
+        self._anchor()
+        assert self._site is not None
+        self._site.anchor = op
+
     def emit(self, function: Callable[..., Any], *operands: Value, **static: Any) -> Any:
         """The ops of `function(*operands, **static)`, an ordinary JAX function.
 

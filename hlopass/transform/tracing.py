@@ -11,7 +11,7 @@ from jax.extend.mlir import ir
 
 from .. import compat
 from ..errors import Declined, Error
-from ..ir import callbacks
+from ..ir import callbacks, raw
 from ..ir.handles import Value
 from . import inlining
 
@@ -68,6 +68,7 @@ def trace(
         raise Declined(f"its replacement lowers differently for {' and '.join(platforms)}")
     module = ir.Module.parse(text)
     inlining.expose(module, max_shared_ops=math.inf)
+    raw.run_native(module, "trivial-dce")  # what JAX leaves unused differs by its version
     callbacks.adopt(module, functions)
     return module, tree
 

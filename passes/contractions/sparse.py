@@ -173,7 +173,10 @@ def _by_classes(
 
 
 def _taken(table: jax.Array, rows: jax.Array, count: int, dtype: Any) -> jax.Array:
-    return table.at[rows].get(mode="fill", fill_value=0, wrap_negative_indices=False)
+    clipped = jnp.clip(rows, 0, min(len(table) - 1, jnp.iinfo(rows.dtype).max))
+    taken = table.at[clipped].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    is_inside = lax.broadcast_in_dim(clipped == rows, taken.shape, range(rows.ndim))
+    return lax.select(is_inside, taken, jnp.zeros_like(taken))
 
 
 def _added(terms: jax.Array, rows: jax.Array, count: int, dtype: Any) -> jax.Array:

@@ -36,8 +36,6 @@ class OutlineGemms(SelectivePass):
             raise Error(f"compile-seconds must be positive, not {self.compile_seconds}")
 
     def unsupported(self, target: Target) -> str | None:
-        if target.platform != "cuda":
-            return f"it needs an NVIDIA target such as sm_90, and the target is {target}"
         return cutile.unsupported(target)
 
     def run(self, rw: Rewriter) -> None:

@@ -43,12 +43,20 @@ class Group:
 def groups(
     first: Product, rw: Rewriter, can_store: Callable[[Product, Labels], bool]
 ) -> Iterator[Group]:
-    """The ways to fuse, the most first: with a twin product, with an epilogue, and alone."""
+    """The ways to fuse, the most first: with a twin product, with ever less of an epilogue, and
+    alone."""
     for twin in _twins(first, rw):
         group = _Grower((first, twin), rw, can_store).grow()
         if _meet(group):
             yield group
-    yield _Grower((first,), rw, can_store).grow()
+    grower = _Grower((first,), rw, can_store)
+    yield grower.grow()
+    members, seen = [*grower.members.items()], set()
+    for count in range(len(members) - 1, 1, -1):
+        group = grower.with_producers(_trimmed(Group((first,), dict(members[:count]))))
+        if (key := tuple(group.members)) not in seen:
+            seen.add(key)
+            yield group
     yield Group((first,), {first.op: first.labels})
 
 

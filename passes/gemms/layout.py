@@ -1,15 +1,17 @@
 """The arrays of a launch: which axes the kernel sees, and what XLA must rearrange first."""
 
 import dataclasses
+import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from jax import lax
 
 from hlopass import Declined, Op, Rewriter, Value
 from hlopass.gpu import cutile
+from hlopass.ops import Broadcast, Concatenate, Gather, Pad, Reduce, Slice, before_loops
 
 from . import elementwise, operations
 from .description import BATCH_AXES, CONSTANT, INPUT, PRODUCT, Array, Gemm, Step, Tiling
@@ -40,8 +42,35 @@ def _is_run(run: Labels, labels: Labels) -> bool:
     return not run or labels[labels.index(run[0]) :][: len(run)] == run
 
 
+def _is_stored(op: Op, group: Group) -> bool:
+    """Whether something that XLA fuses nothing into reads it."""
+    return any(
+        _is_stored(user, group) if elementwise.rearranges(user) else not _takes_producers(user)
+        for user in _readers(op.result)
+        if user not in group.members
+    )
+
+
+def _readers(value: Value) -> Iterator[Op]:
+    """Out of one shard's code and into another's too, since XLA fuses across those."""
+    for user in value.users:
+        if user.name == "sdy.return" and user.parent:
+            yield from _readers(user.parent.results[user.operands.index(value)])
+        elif user.name == "sdy.manual_computation":
+            yield from _readers(user.arguments[user.operands.index(value)])
+        else:
+            yield user
+
+
+def _takes_producers(op: Op) -> bool:
+    return elementwise.is_elementwise(op) or isinstance(
+        op, Reduce | Gather | Slice | Pad | Concatenate
+    )
+
+
 class Layout:
-    def __init__(self, group: Group) -> None:
+    def __init__(self, group: Group, is_recycled: Callable[[Value], bool]) -> None:
+        self._is_recycled = is_recycled
         self.group, self.first = group, group.products[0]
         self.outputs = group.outputs or [self.first.op]
         self._inputs: list[_Input] = []
@@ -102,6 +131,62 @@ class Layout:
         """How many the epilogue loads and stores a whole tile of."""
         arrays = (*self.input_arrays, *self.output_arrays)
         return sum({"m", "n"} <= set(array.axes) for array in arrays)
+
+    @functools.cached_property
+    def overwritten(self) -> dict[int, int]:
+        """For each output that can take an input's buffer, that input. It is an intermediate or is
+        donated, and only the epilogue reads it, tile for tile and before the output is stored."""
+        found: dict[int, int] = {}
+        for place, step in enumerate(self._steps):
+            if step.op == INPUT and self._ends_here(index := step.arguments[0]):
+                pairs = enumerate(zip(self.output_arrays, self._stored, strict=True))
+                fitting = (
+                    i
+                    for i, (array, at) in pairs
+                    if array == self.input_arrays[index] and at > place
+                )
+                if (output := next((i for i in fitting if i not in found), None)) is not None:
+                    found[output] = index
+        return found
+
+    def _ends_here(self, index: int) -> bool:
+        found = self._inputs[index]
+        value = found.view.value
+        if value.owner is None and value.shape != self.shape(self.input_arrays[index]):
+            return False  # XLA copies a donated array that is reshaped on its way
+        is_once = sum(other.view.value is value for other in self._inputs) == 1
+        is_ours = value.owner.is_beside(self.first.op) if value.owner else self._is_recycled(value)
+        is_whole = found.labels == found.view.labels and elementwise.unbroadcast(value)[0] is value
+        return is_once and is_ours and is_whole and value.is_read_only_by(self.group.members)
+
+    def costs_memory(self) -> bool:
+        """Whether it stores more than XLA would: the products, and what XLA cannot fuse into its
+        readers. An update of a recycled buffer that is not made in place would need a copy too."""
+        taken = self.overwritten
+        free = {array for index, array in enumerate(self.output_arrays) if index not in taken}
+        for index, (found, array) in enumerate(zip(self._inputs, self.input_arrays, strict=True)):
+            if (
+                array in free
+                and index not in taken.values()
+                and self._is_recycled(found.view.value)
+            ):
+                return True
+        extra = [
+            x.result
+            for i, x in enumerate(self.outputs)
+            if i not in taken and not _is_stored(x, self.group)
+        ]
+        for found, array in zip(self._inputs, self.input_arrays, strict=True):
+            source = elementwise.unbroadcast(found.view.value)[0]
+            is_fused = (
+                source.owner
+                and elementwise.is_elementwise(source.owner)
+                and not _is_stored(source.owner, self.group)
+            )
+            is_repeated = isinstance(before_loops(source).owner, Broadcast)  # XLA sinks it again
+            extra += [source] * bool({"m", "n"} <= {*array.axes} and (is_fused or is_repeated))
+        products = (product.op.result for product in self.group.products)
+        return sum(x.dtype.itemsize for x in extra) > sum(x.dtype.itemsize for x in products)
 
     def obstacle(self) -> str | None:
         """What TMA cannot move. With such an operand, the kernel spills registers and takes over a

@@ -32,6 +32,7 @@ class FitMemory(Pass):
     sees_through_calls = True
     merges_duplicates = True
     avoids_residuals = True
+    on_shards = "first"
 
     def __post_init__(self) -> None:
         sizes.parse(self.limit)

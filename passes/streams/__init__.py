@@ -22,6 +22,7 @@ class AssignStreams(SelectivePass):
     after_merging: bool = False
 
     default_position = 900  # last, so that it sees the ops that other passes leave
+    on_shards = "never"
 
     def __post_init__(self) -> None:
         if self.streams is not None and not (streams.is_id(self.streams) and self.streams > 1):

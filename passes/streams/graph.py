@@ -74,7 +74,11 @@ class Graphs:
         if cutile.is_idle_fence(op):  # it orders nothing, and goes where its launch does
             return Kind.LIGHT, Cost()
         is_steered = any(key.startswith("_") for key in op.frontend_attributes)
-        if op.name in (*CONTROL_FLOW, *_ORDERING) or is_steered or obstacles.is_copied_apart(op, rw):
+        if (
+            op.name in (*CONTROL_FLOW, *_ORDERING)
+            or is_steered
+            or obstacles.is_copied_apart(op, rw)
+        ):
             raise Pinned("")
         if isinstance(op, CustomCall) and op.target.startswith(_DIRECTIVES):
             raise Pinned("")

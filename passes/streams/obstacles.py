@@ -11,7 +11,9 @@ def is_copied_apart(op: Op, rw: Rewriter) -> bool:
     JAX 0.11 cannot do so inside a region. A scatter at one index becomes such an update."""
     if isinstance(op, Scatter):
         return op.operands[len(op.results)].ndim <= 1 and op.operands[-1].size > 1
-    return isinstance(op, DynamicUpdateSlice) or (isinstance(op, DynamicSlice) and rw.may_be_nested(op))
+    return isinstance(op, DynamicUpdateSlice) or (
+        isinstance(op, DynamicSlice) and rw.may_be_nested(op)
+    )
 
 
 class Partition:

@@ -41,13 +41,14 @@ def references(monkeypatch):
 
     build.seen, build.late = [], ()
     monkeypatch.setattr(comparing.Comparer, "_build", build)
+    monkeypatch.setattr(comparing, "_SLOW_SECONDS", 0)
     return build
 
 
-def test_quick_passes_a_sound_rewrite_on_the_given_inputs_alone(references):
+def test_quick_passes_a_sound_rewrite_on_the_given_inputs_alone():
     report = hlopass.verify(lambda x: jnp.cos(x.reshape(9, -1)).sum(), X, **QUICK)
     assert report.ok and [result.inputs for result in report.results] == ["your inputs"]
-    assert "quick check" in str(report) and Scope.EVERYWHERE not in references.seen
+    assert "quick check" in str(report)
 
 
 @pytest.mark.parametrize("by", [1e-2, 1e-5])
@@ -72,11 +73,32 @@ def test_out_of_time_a_doubt_never_passes(references, by, status):
     assert report.status == status and "give more with seconds=" in str(report)
 
 
-def test_a_slow_check_falls_back_and_lists_what_it_left_out(references, monkeypatch):
-    monkeypatch.setattr(comparing, "_SLOW_SECONDS", 0)
+@pytest.mark.parametrize("is_late", [False, True])
+@pytest.mark.parametrize(
+    ("pattern", "replacement", "x"),
+    [
+        (jnp.floor, lambda x: jnp.floor(x) + 3, np.arange(99, dtype="float32") % 10),
+        (jnp.log1p, lambda x: jnp.log(1 + x), np.exp(np.linspace(-30, 10, 99, dtype="float32"))),
+        (jnp.exp, lambda x: jnp.exp(x) * 1.1, normal(99, dtype="bfloat16")),
+    ],
+)
+def test_jumps_and_large_elements_excuse_nothing(references, is_late, pattern, replacement, x):
+    references.late = [Scope.EVERYWHERE] * is_late
+    assert not hlopass.verify(
+        pattern, x, pipeline=hlopass.replace(pattern, replacement), **QUICK
+    ).ok
+
+
+def test_a_lossy_rule_may_not_change_what_was_not_finite():
+    rule = hlopass.replace(jnp.log, lambda x: jnp.log(x + 1e-9), numerics="lossy", tolerance=0.01)
+    assert not hlopass.verify(jnp.log, jnp.arange(9.0), pipeline=rule, numerics="lossy").ok
+    assert 'numerics="lossy"' in str(hlopass.verify(jnp.log, X, pipeline=rule, **QUICK))
+
+
+def test_a_slow_check_falls_back_and_lists_what_it_left_out(references):
     references.late = [Scope.EVERYWHERE]
     report = hlopass.verify(sum_exp, X, pipeline=sloppy(2e-7))
-    assert report.ok and "only as quick=True does" in str(report)
+    assert report.ok and "for want of time" in str(report)
     assert "not checked  NaN: there was no time" in str(report)
 
 

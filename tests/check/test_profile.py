@@ -159,10 +159,11 @@ def test_hlopass_run_weighs_programs_by_their_calls(tmp_path):
 once = jax.jit(lambda x: jnp.sort(x, axis=0))
 often = jax.jit(lambda x: jnp.sort(-x), donate_argnums=0)
 x = once(np.random.default_rng(0).random((200, 200)))
+jax.new_ref(jnp.zeros(3))[0]
 for _ in range(60):
     x = often(x)
 """)
     run = "from hlopass.cli.script import main; main()"
     python("-c", run, "-p", "", "--save-profile", tmp_path / "p.json", script)
     stored = json.loads((tmp_path / "p.json").read_text())
-    assert stored["lines"][0]["line"] == 3 and "of the script's 2 programs" in stored["notes"][0]
+    assert stored["lines"][0]["line"] == 3 and "of the script's" in stored["notes"][0]

@@ -1,5 +1,6 @@
 """`hlopass-opt --run`, check ops, and ops of unknown dialects."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -149,3 +150,11 @@ def test_unknown_ops_in_bytecode_and_in_a_run(opt):
     data = opt(flag, "--emit-bytecode", stdin=FOREIGN).data
     assert "acme.yield" in opt(flag, stdin=data).out and flag in opt(stdin=data).err
     assert "nothing here can run acme.start" in opt(flag, "--run", stdin=FOREIGN).err
+
+
+def test_inputs_go_by_the_arguments_names_and_are_never_half_named(opt, tmp_path):
+    source = jax.jit(lambda x, y: x - y).lower(1.0, 1.0).as_text(debug_info=True)
+    np.savez(given := tmp_path / "in.npz", y=1, x=5)
+    assert opt("--run", "--inputs", given, stdin=source).out == "float32[] 4.0\n"
+    np.savez(given, 5, y=1)
+    assert "order is not known" in opt("--run", "--inputs", given, stdin=source).err

@@ -1,5 +1,7 @@
 """Steps that Flax NNX and Equinox have jitted."""
 
+import functools
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -114,3 +116,13 @@ def test_jitted_methods():
         assert len(hlopass.explain(make().scaled, X, pipeline=seven_to_nine).fired) == 1
         ours = hlopass.jit(make().scaled, pipeline=seven_to_nine)
         assert_close(ours(X) / 9, make().scaled(X) / 7)
+
+
+def test_no_way_of_wrapping_an_nnx_step_loses_its_updates():
+    step, args = nnx_case()
+    hlopass.jit(functools.partial(step, power=4))(*args)
+    assert args[1].step[...] == 1
+    with pytest.raises(hlopass.Error, match=r"give static_argnames to nnx\.jit"):
+        hlopass.jit(step, static_argnames="power")
+    with pytest.raises(hlopass.Error, match="the step itself"):
+        hlopass.jit(nnx.cached_partial(step, *args[:2]))

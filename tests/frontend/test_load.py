@@ -92,3 +92,16 @@ def test_rewrite_takes_a_lowered():
     original.compile()
     assert_close(hlopass.rewrite(original, seven_to_nine).compile()({"x": X}), X * 9)
     assert_close(original.compile()({"x": X}), X * 7)
+
+
+def test_a_lowered_that_closes_over_a_large_array_and_returns_a_key():
+    big, x = jnp.arange(10_000.0), jnp.ones(10_000)
+    f = jax.jit(lambda a, unused: (a - big, jax.random.key(3)))
+    y, key = hlopass.load(f.lower(x, x))(x, 7 * x)
+    assert_close(y, x - big)
+    assert key == jax.random.key(3)
+
+
+def test_a_weak_array_must_fit_too():
+    with pytest.raises(hlopass.Error, match="cannot hold"):
+        hlopass.load(lowered(jnp.negative, spec(dtype="int8")))(jnp.asarray(300))

@@ -129,7 +129,9 @@ def convolution(draw):
 
 def reduce(draw):
     axes = draw.some(2, least=1)
-    return lambda x: lax.reduce_sum(x, axes), draw.array(draw.shape(2))
+    return lambda x: lax.reduce(x, x.dtype.type(0), lambda a, b: a + b, axes), draw.array(
+        draw.shape(2)
+    )
 
 
 def windows(draw, count):

@@ -13,7 +13,7 @@ from jax.extend.mlir import ir
 from jax.interpreters import mlir
 
 import hlopass
-from hlopass.check import devices, records, timing, tuning
+from hlopass.check import devices, records, sites, timing
 from hlopass.check.programs import Program
 
 Function = Callable[..., Any]
@@ -76,7 +76,8 @@ class Gpu:
     @contextlib.contextmanager
     def tuning(self) -> Iterator[None]:
         """With no records, so that it measures each time."""
-        with mock.patch.multiple(records, load=lambda *_: None, store=lambda *_: None):
+        names = "load", "store", "load_outcome", "store_outcome"
+        with mock.patch.multiple(records, **dict.fromkeys(names, mock.Mock(return_value=None))):
             yield
 
 
@@ -113,7 +114,7 @@ class Rehearsal(Gpu):
         with (
             super().tuning(),
             mock.patch.object(devices, "gpu_for", lambda _: jax.devices()[0]),
-            mock.patch.object(tuning, "measure", lambda modules, _: [(1, 1)] * len(modules[1:])),
+            mock.patch.object(sites, "measure", lambda modules, _: [(1, 1)] * len(modules[1:])),
         ):
             yield
 

@@ -11,6 +11,7 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from ...errors import Declined
@@ -19,6 +20,9 @@ from .scalars import Node
 
 MAX_SIDE = 8
 Matrix = list[list[Node]]
+
+# Whether this process's own Cholesky takes a NaN for a failure.
+_NAN_FAILS = jax.__version_info__ >= (0, 12, 2)
 
 
 def require_support(op: CustomCall) -> None:
@@ -92,11 +96,11 @@ def _getrf(a: Matrix) -> tuple[Matrix, list[Node], Node]:
 
 
 def _potrf(a: Matrix, uplo: str) -> tuple[Matrix, Node]:
-    """The other triangle stays. A NaN is no failure. After one, the factor means nothing."""
+    """The other triangle stays. After a failure, the factor means nothing."""
     a, failures = a if uplo == "L" else _transposed(a), []
     for j, own in enumerate(a):
         square = _less(own[j], own[:j], own)
-        failures.append(square <= 0)
+        failures.append(~(square > 0) if _NAN_FAILS else square <= 0)
         own[j] = square.apply("sqrt")
         for row in a[j + 1 :]:
             row[j] = _scaled(_less(row[j], row[:j], own), 1 / own[j])
