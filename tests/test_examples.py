@@ -10,6 +10,7 @@ EXPECTED = {
     "plain_script.py": "9929",
     "speed_up_a_simulation.py": 'verification at numerics="rounding": passed',
     "mixed_precision.py": "passed       your inputs: result ",
+    "kernel_in_a_step.py": "my-norm: rms_norm(...) -> a function, with its own gradient",
     "gpu.py": "compiled and not run: passed",
     "my_passes.py": "fired    use-rsqrt/divide-by-sqrt: a / sqrt(b) -> a * rsqrt(b)",
 }

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import gc
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
 from jax.extend.mlir import ir
@@ -21,6 +21,7 @@ from .rewriter import ON_SHARDS, Rewriter, Setting
 
 # Asking Shardy starts the helper process, so `default` does so only for an op of this much work.
 _WORTH_A_LOOK = 1 << 15
+_REDUCE = "stablehlo.reduce"
 _NOT_LOCAL = "on one shard it might need a collective that the partitioner would not use"
 
 
@@ -117,9 +118,13 @@ class PassStep:
     def _on_shards(self, space: Workspace) -> Outcome:
         """A first run finds the regions that the pass changes, and only those are then kept."""
         flat = _prepared(space.module, math.inf, self.options.merges_duplicates)
-        shardings, only = propagation.shardings(flat), None
+        (mesh, known), only = propagation.shardings(flat), None
+        if (roots := driver.roots(self.options.enabled_rules)) and _REDUCE not in roots:
+            # XLA may merge the collectives of reductions that are left to it.
+            ops = zip(raw.walk(flat.operation)[1:], known, strict=True)
+            known = [None if op.name == _REDUCE and _loses_axes(own) else own for op, own in ops]
         while True:
-            localizing.localize(local := raw.clone_module(flat), shardings, only)
+            localizing.localize(local := raw.clone_module(flat), (mesh, known), only)
             if self.options.merges_duplicates:
                 cse.merge_duplicates(local)
             before = localizing.fingerprints(local)
@@ -133,7 +138,7 @@ class PassStep:
                 refusals = [
                     _because(r, _NOT_LOCAL) for r in outcome.remarks if r.kind == "declined"
                 ]
-            if outcome.changed and (only is not None or len(changed) == len(before)):
+            if outcome.changed and (only is not None or len(changed) in (0, len(before))):
                 localizing.forget_numbers(space.module)
                 break
             raw.swap_contents(space.module, local)
@@ -196,6 +201,10 @@ class CallableStep:
                 raise Error("it returned a new module, but must change the one it is given")
 
         return _opaque(self.name, space, call)
+
+
+def _loses_axes(shardings: Sequence[propagation.Axes] | None) -> bool:
+    return not shardings or sum(map(len, shardings[0])) > sum(map(len, shardings[-1]))
 
 
 def _because(remark: Remark, reason: str) -> Remark:

@@ -301,7 +301,7 @@ class _Region:
 
 
 def _resize(op: Op, copy: ir.Operation) -> None:
-    if isinstance(op, Constant):
+    if isinstance(op, Constant) and copy.result.type != op._unwrap().result.type:
         element = copy.attributes["value"].get_splat_value()
         copy.attributes["value"] = ir.DenseElementsAttr.get_splat(copy.result.type, element)
     elif isinstance(op, Structured) and op.operands:

@@ -10,7 +10,16 @@ import time
 from . import bundle
 
 # Each runs in a process of its own, so that a crash costs no other's results. With its seconds.
-SECTIONS = {"smoke": 40, "hazards": 110, "numerics": 90, "gemms": 170, "streams": 130, "tuning": 40}
+SECTIONS = {
+    "smoke": 40,
+    "hazards": 110,
+    "numerics": 90,
+    "gemms": 170,
+    "attention": 120,
+    "step": 120,
+    "streams": 130,
+    "tuning": 40,
+}
 
 
 def main() -> int:

@@ -121,9 +121,9 @@ def numerics(machine: Gpu) -> bool:
         arrays = [np.asarray(x) for x in machine.arrays(specs)]
         with jax.enable_x64(), jax.default_device(jax.devices("cpu")[0]):
             exact = jax.tree.leaves(function(*(x.astype("float64") for x in arrays)))
-        theirs = _errors(machine.load(function, "", specs), arrays, exact)
+        theirs = errors(machine.load(function, "", specs), arrays, exact)
         for tiling, program in zip(tilings, programs, strict=True):
-            pairs = list(zip(_errors(program, arrays, exact), theirs, strict=True))
+            pairs = list(zip(errors(program, arrays, exact), theirs, strict=True))
             bad = [i for i, ((a, ulp), (b, _)) in enumerate(pairs) if not a <= max(2 * b, 4 * ulp)]
             (ours, _), (xla, _) = pairs[bad[0] if bad else 0]
             verdict = f"FAILED in results {bad}" if bad else "ok"
@@ -132,7 +132,7 @@ def numerics(machine: Gpu) -> bool:
     return all(verdicts)
 
 
-def _errors(program: Any, arrays: list[Any], exact: list[Any]) -> list[tuple[float, float]]:
+def errors(program: Any, arrays: list[Any], exact: list[Any]) -> list[tuple[float, float]]:
     """For each result, its largest error and an ulp, over the largest finite value."""
     found = []
     for result, wanted in zip(jax.tree.leaves(program(*arrays)), exact, strict=True):

@@ -6,13 +6,15 @@ import sys
 
 import hlopass
 
-from . import gemms, hazards, machines, streams
+from . import attention, gemms, hazards, machines, streams
 
 SECTIONS = {
     "smoke": gemms.smoke,
     "hazards": hazards.check,
     "numerics": gemms.numerics,
     "gemms": gemms.speed,
+    "attention": attention.alone,
+    "step": attention.step,
     "streams": streams.speed,
     "tuning": gemms.tuning,
 }

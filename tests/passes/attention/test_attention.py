@@ -10,6 +10,7 @@ from jax import lax
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 import hlopass
+from hlopass import compat
 from hlopass.check.programs import Program
 from hlopass.gpu import emulator, generated, handler
 from support.attention import ATTENTIONS, arrays, einsums, offsets, stock, with_gradient
@@ -20,8 +21,7 @@ pytestmark = pytest.mark.usefixtures("no_cubins")
 
 def module_of(function, args, **options):
     jitted = hlopass.jit(function, pipeline=PASS, target="sm_90", **options)
-    with jax._src.config.use_simplified_jaxpr_constants(False):
-        return jitted.trace(*args).lower(lowering_platforms=("cuda",)).compiler_ir()
+    return compat.lower_with_constants(jitted.trace(*args), "cuda").compiler_ir()
 
 
 def check(function, args, launches=3, **options):
