@@ -123,10 +123,10 @@ def test_default_makes_kernels_for_a_shard():
 
 
 def test_it_declines_where_a_collective_might_be_added_or_shardings_are_unknown():
-    args = placed([whole(6, 7), whole(7, 10)], [P("data"), P(None, "model")])
+    args = placed([whole(6, 8), whole(8, 10)], [P(None, "data"), P("model")])
 
     def function(a, b):
-        return lax.with_sharding_constraint(a, NamedSharding(grid(), P(("data", "model")))) @ b
+        return lax.with_sharding_constraint(a @ b, NamedSharding(grid(), P()))
 
     report = hlopass.explain(function, *args, pipeline=on_one_shard)
     assert not report.fired and "might need a collective" in str(report)

@@ -103,7 +103,7 @@ def test_backward_products_are_outlined_too():
     assert ops_in(backward) == ["custom_call"] * 2
 
 
-def test_it_works_inside_shard_map_and_declines_outside():
+def test_it_works_inside_shard_map_and_outside():
     rows, whole = PartitionSpec("i"), PartitionSpec()
     x = jax.device_put(normal(256, 64), NamedSharding(mesh(), rows))
     local = jax.shard_map(
@@ -112,8 +112,9 @@ def test_it_works_inside_shard_map_and_declines_outside():
     (launch,) = launches(outlined(local, x, normal(64, 32)))
     assert launch.outputs[0].shape == (64, 32)
     assert_emulates(local, x, normal(64, 32))
-    with pytest.warns(hlopass.PassWarning, match="may be sharded over 4 devices"):
-        outlined(jnp.matmul, x, normal(64, 32))
+    (launch,) = launches(outlined(jnp.matmul, x, normal(64, 32)))
+    assert launch.outputs[0].shape == (64, 32)
+    assert_emulates(jnp.matmul, x, normal(64, 32))
 
 
 def on_host(a, b):

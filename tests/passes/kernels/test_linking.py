@@ -141,7 +141,8 @@ def test_donation_threads_and_shard_map():
             assert_close(result, expected)
     sharded = jax.device_put(X, NamedSharding(mesh(), P("i")))
     each = hlopass.jit(jax.shard_map(turned, mesh=mesh(), in_specs=P("i"), out_specs=P("i")))
-    assert is_linked(each, sharded) and not is_linked(hlopass.jit(turned), sharded)
+    assert is_linked(each, sharded) and is_linked(hlopass.jit(turned), sharded)
+    assert_close(hlopass.jit(turned)(sharded), expected)
     assert_close(each(sharded), expected)
 
 

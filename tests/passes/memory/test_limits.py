@@ -95,10 +95,9 @@ def test_a_dynamic_shape_is_an_error():
         hlopass.export(row_sums, pipeline="fit-memory{limit=1MiB}")(shape)
 
 
-def test_sharded_arrays_are_tiled_only_inside_shard_map():
+def test_sharded_arrays_are_tiled_inside_shard_map_and_outside():
     x = jax.device_put(normal(2048, 2), NamedSharding(mesh(), P("i")))
-    with pytest.raises(hlopass.Error, match="shard_map"):
-        hlopass.jit(row_sums, memory_limit="200kB")(x)
+    assert_close(hlopass.jit(lambda x: row_sums(x), memory_limit="200kB")(x), row_sums(x))
     mapped = jax.shard_map(row_sums, mesh=mesh(), in_specs=P("i"), out_specs=P("i"))
     assert_close(hlopass.jit(mapped, memory_limit="200kB")(x), jax.jit(mapped)(x))
 

@@ -42,7 +42,6 @@ ILLEGAL = [
     ("fold", lambda x: jnp.max(x + x), spec(99, dtype="int8"), "8-bit integers"),
     ("fold", lambda x: jnp.sum(-x, 0), spec(99, 0), "is empty"),
     ("fold", lambda x: jnp.sum(-x), spec(*jax.export.symbolic_shape("n")), "dynamic shape"),
-    ("fold", lambda x: jnp.sum(-x), sharded(400), "sharded over 4 devices"),
     ("unroll-short-axis", lambda x: (x * x).sum(1), spec(4096, 3, dtype="bfloat16"), "round it"),
     ("split-short-axis", lambda x: (x * x).sum(0), spec(20, 3), "no reduced axis is longer"),
     ("hoist-short-axis", lambda x: (x * x).sum(0), spec(20, 3), "no long axis to put last"),
@@ -53,7 +52,6 @@ ILLEGAL = [
     ("drop-unit-axes", lambda x: x.sum(0), spec(99, 1), "no producer of its own"),
     ("break-chain", lambda x: x.sum(1), spec(4096, 40), "not reduced in turn"),
     ("stage-argmax", last_of_equals, spec(99), "not that of argmax"),
-    ("stage-argmax", jnp.argmax, sharded(400), "sharded over 4 devices"),
     ("unroll-contraction", lambda x: x @ x.T, spec(9, 3, dtype="bfloat16"), "XLA rounds a"),
     (
         "unroll-contraction",
@@ -64,7 +62,6 @@ ILLEGAL = [
     ("contraction-as-sum", lambda x: x.T @ x, spec(99, 3), "axes of their own"),
     ("gather-first", lambda x: x[np.array([2, 0])], spec(99), "not computed elementwise"),
     ("scan-in-order", jnp.cumsum, spec(99, dtype="complex64"), "not supported"),
-    ("scan-in-order", jnp.cumsum, sharded(400), "sharded over 4 devices"),
     ("separate-window", lambda x: pooled(x, 3, 1, start=1.0), spec(9, 9), "not the identity"),
     ("select-by-place", jax.grad(lambda x: pooled(x, 9, 1).sum()), spec(12, 12), "more than 64"),
 ]
@@ -78,8 +75,8 @@ def test_not_even_force_breaks_legality(rule, function, argument, reason):
 
 
 def test_jit_sees_that_its_arguments_are_sharded():
-    with pytest.warns(hlopass.PassWarning, match="sharded over 4 devices"):
-        hlopass.jit(lambda x: jnp.sum(-x), pipeline=FORCED).lower(sharded(400))
+    lowered = hlopass.jit(lambda x: jnp.sum(-x), pipeline=FORCED).lower(sharded(400))
+    assert "tensor<100xf32>" in lowered.as_text()
 
 
 @pytest.mark.parametrize(
