@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from .errors import UsageError
 
 
-class OutOfTime(Exception):
-    """No `Error`, so that only whoever set the deadline catches it."""
+class OutOfTime(BaseException):
+    """No `Exception`, so that only whoever set the deadline catches it."""
 
 
 @dataclasses.dataclass

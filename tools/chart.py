@@ -1,7 +1,10 @@
 """The benchmark's ratios as an SVG bar chart, on a logarithmic scale."""
 
 import math
-from collections.abc import Iterator, Mapping
+import pathlib
+import runpy
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 from xml.sax.saxutils import escape
 
 _LEFT, _WIDTH, _TOP, _ROW, _BAR = 190, 720, 52, 25, 9  # pixels
@@ -36,8 +39,7 @@ def svg(title: str, rows: Mapping[str, Mapping[str, float]]) -> str:
                 yield _box(start, y, max(end - start, 1), _BAR, _COLOURS[index])
                 yield _text(end + 4, y + 8, f"{ratio:.1f}", 'font-size="10"')
 
-    size = f'width="{_WIDTH}" height="{height}" font-family="sans-serif" font-size="12"'
-    return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {size}>', *shapes(), "</svg>\n"])
+    return _document(shapes(), height)
 
 
 def _box(x: float, y: float, width: float, height: float, colour: str) -> str:
@@ -46,3 +48,36 @@ def _box(x: float, y: float, width: float, height: float, colour: str) -> str:
 
 def _text(x: float, y: float, words: str, style: str = "") -> str:
     return f'<text x="{x:.1f}" y="{y}" {style}>{escape(words)}</text>'
+
+
+def profile(report: Any, lines: int = 4) -> str:
+    """A `hlopass.Profile`'s slowest lines, with the bars that a notebook shows."""
+    shown, row = report.lines[:lines], 52
+    height, longest = 34 + row * len(shown), max(max(x.before, x.after) for x in shown)
+    shapes = [
+        _box(0, 0, _WIDTH, height, "white"),
+        _text(10, 20, str(report).partition("\n")[0], 'font-weight="bold"'),
+    ]
+    for index, line in enumerate(shown):
+        top = 42 + row * index
+        shapes.append(_text(10, top, f"{line.line}: {line.code}", 'font-family="monospace"'))
+        for side, (who, seconds) in enumerate(
+            {"jax.jit": line.before, "hlopass": line.after}.items()
+        ):
+            y, width = top + 7 + 13 * side, (_WIDTH - 200) * seconds / longest
+            shapes.append(_box(30, y, max(width, 1), _BAR, _COLOURS[1 - side]))
+            shapes.append(
+                _text(36 + width, y + 8, f"{who} {seconds * 1e3:.2g} ms", 'font-size="10"')
+            )
+    return _document(shapes, height)
+
+
+def _document(shapes: Iterable[str], height: int) -> str:
+    size = f'width="{_WIDTH}" height="{height}" font-family="sans-serif" font-size="12"'
+    return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {size}>', *shapes, "</svg>\n"])
+
+
+if __name__ == "__main__":  # draws the README's picture
+    docs = pathlib.Path(__file__).parents[1] / "docs"
+    example = runpy.run_path(str(docs / "examples" / "speed_up_a_simulation.py"))
+    (docs / "profile.svg").write_text(profile(example["report"]))

@@ -21,7 +21,8 @@ def simulate(key, positions):
 
 key, start = jax.random.key(0), jnp.linspace(-1, 1, 8192)
 
-print(hlopass.profile(simulate, key, start))  # 1. Where does the time go, and what would be gained?
+report = hlopass.profile(simulate, key, start)  # 1. Where does the time go, and what is gained?
+print(report)
 fast = hlopass.jit(simulate)  # 2. In place of jax.jit.
 print(hlopass.verify(fast, key, start, quick=True))  # 3. Do the answers hold?
 print("mean energy:", fast(key, start)[1])

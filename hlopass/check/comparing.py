@@ -25,6 +25,9 @@ _NEARBY_RUNS = 24
 _SECONDS, _FIRST_SECONDS, _SLOWDOWN = 2, 10, 30
 # With a first call this long, time may run out, so there is a rough verdict to fall back on.
 _SLOW_SECONDS = 0.25
+_FULL_COST = (
+    6  # times as long as the original, the least that the disturbed program takes to compile
+)
 
 
 class Comparer:
@@ -77,6 +80,8 @@ class Comparer:
         pairs = enumerate(zip(before, after, strict=True))
         every = {i: rough.Rough(*p) for i, p in pairs if not contract.identical(*p, False).all()}
         doubted = {i: output for i, output in every.items() if not output.holds()}
+        if not every:
+            return Result(case.name, "passed")
         runs = 0
         try:
             for results in self._other_runs(case.inputs) if doubted else ():
@@ -85,6 +90,9 @@ class Comparer:
                     output.add(results[index])
                 if not (doubted := {i: x for i, x in doubted.items() if not x.holds()}):
                     break
+            is_hopeless = self.effort.deadline.left < _FULL_COST * self.original.compile_seconds
+            if is_hopeless and self.effort.is_quick and not doubted:
+                raise deadlines.OutOfTime
             return self._fully(rewritten, case, before, after)
         except deadlines.OutOfTime:
             for index, output in doubted.items():

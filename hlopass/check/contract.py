@@ -15,7 +15,7 @@ _CANCELLED_FACTOR = 8
 _MARGIN = 1.5
 # Wider at `fast`, which may rearrange whole expressions, and for float64, where nothing shows the
 # original's own error.
-_WIDE_MARGIN = 8
+WIDE_MARGIN = 8
 # An error of the original beyond this many spreads is a jump, as at a threshold, and says nothing
 # of how accurate its other elements are.
 _JUMP = 256
@@ -86,7 +86,7 @@ class Output:
         """The error that each element may have. It is infinite where the original itself has lost
         the answer, by overflow or by dropping a NaN."""
         unit = self.spread + self.ulp
-        margin = _MARGIN * (_WIDE_MARGIN if self.is_loosely_bound else 1)
+        margin = _MARGIN * (WIDE_MARGIN if self.is_loosely_bound else 1)
         # Long sums and library functions err by more than the disturbed runs do.
         for error in (self.error_before, *(row[0] for row in self.nearby)) if self.is_float else ():
             ratios = error / unit

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 
-from .contract import distance, identical
+from .contract import WIDE_MARGIN, distance, identical
 from .inputs import Arrays, is_inexact
 
 _FACTOR, _ULPS, _GROSS = 4, 4, 256
@@ -29,9 +29,10 @@ class Rough:
     def __init__(self, before: np.ndarray, after: np.ndarray) -> None:
         self.before, self.after = before, after
         self.error, self.noise = distance(after, before), np.zeros(before.shape)
-        self.ulp = np.zeros(before.shape)
+        self.ulp, self.margin = np.zeros(before.shape), 1
         if is_inexact(before.dtype):
             info = jnp.finfo(before.dtype)
+            self.margin = WIDE_MARGIN if info.bits == 64 else 1  # as in the contract
             size = np.nan_to_num(distance(before, np.zeros_like(before)), posinf=0)
             self.ulp = size * float(info.eps) + float(info.tiny)
 
@@ -43,13 +44,13 @@ class Rough:
         if not is_inexact(self.before.dtype):
             return self.noise
         allowed = _FACTOR * (self.noise + np.quantile(self.noise, _POOLED)) + _ULPS * self.ulp
-        return np.minimum(allowed, _GROSS * (self.noise + self.ulp))
+        return self.margin * np.minimum(allowed, _GROSS * (self.noise + self.ulp))
 
     def holds(self) -> bool:
         if (self.error > self._allowed()).any():
             return False
         error, noise, ulp = (np.quantile(x, _TYPICAL) for x in (self.error, self.noise, self.ulp))
-        return bool(error <= _FACTOR * noise + _ULPS * ulp)
+        return bool(error <= self.margin * (_FACTOR * noise + _ULPS * ulp))
 
     def is_gross(self) -> bool:
         """More than near ties could explain."""

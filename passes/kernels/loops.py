@@ -76,6 +76,9 @@ class Contents:
         ops = [op for op, _ in self.runs]
         if self._rw.target.jax_version >= (0, 12) and _is_better_vectorized(ops[1:]):
             return "XLA compiles it whole, and vectorizes its tiny arrays better"
+        is_brief = self.loop.trip_count is None and self._rw.is_nested(self.loop)
+        if self._rw.target.jax_version >= (0, 12) and is_brief and _is_compiled_whole(ops[1:]):
+            return "XLA compiles it whole, and perhaps the loop around it, but not with a kernel"
         with kernels.in_a_loop():
             if reason := next(filter(None, map(_is_for_xla, ops)), None):
                 return reason
@@ -84,13 +87,17 @@ class Contents:
         return None
 
 
+def _is_compiled_whole(ops: Sequence[Op]) -> bool:
+    is_small = max(map(_size, ops), default=0) <= WholeLoops.max_compiled_whole
+    return is_small and not any(isinstance(op, CustomCall | Scatter | Sort) for op in ops)
+
+
 def _is_better_vectorized(ops: Sequence[Op]) -> bool:
-    if any(op.name in CONTROL_FLOW or isinstance(op, CustomCall | Scatter | Sort) for op in ops):
+    if any(op.name in CONTROL_FLOW for op in ops) or not _is_compiled_whole(ops):
         return False
     wide = (op for op in ops if op.name in TRANSCENDENTAL or isinstance(op, Reduce))
     matrices = (x for op in wide if len(long_axes((x := op.operands[0]).shape)) > 1)
-    is_small = max(map(_size, ops), default=0) <= WholeLoops.max_compiled_whole
-    return is_small and any(x.size >= WholeLoops.min_vectorized for x in matrices)
+    return any(x.size >= WholeLoops.min_vectorized for x in matrices)
 
 
 def _size(op: Op) -> int:

@@ -94,6 +94,14 @@ def test_a_damaged_record_of_a_program_is_measured_again(clock, damage):
     assert str(tuned()) == first and clock.wholes == 2
 
 
+def test_a_site_that_outlasts_the_budget_leaves_the_best_so_far(clock):
+    def late(*_):
+        raise deadlines.OutOfTime
+
+    clock.whole, clock.speed = (2.0, 1.5), late
+    assert [remark.rule for remark in tuned().fired] == ["fold", None]
+
+
 def test_a_budget_is_a_number_of_seconds(opt):
     with pytest.raises(hlopass.Error, match="seconds above 0"):
         hlopass.jit(sum_exp, tune="long")

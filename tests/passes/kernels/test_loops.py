@@ -205,6 +205,17 @@ def test_what_stays_a_loop(function, shape, reason):
     assert reason in reasons(function, spec(*shape))
 
 
+@pytest.mark.skipif(jax.__version_info__ < (0, 12), reason="XLA compiles no loop whole")
+def test_a_tiny_search_in_a_loop_that_stays_one_is_left_to_xla():
+    def step(_, x):
+        count = lax.while_loop(
+            lambda y: y[0] < 9, lambda y: sum(y * n for n in range(19)), x[0, :4]
+        )
+        return jnp.tanh(x @ x) + count[0]
+
+    assert "perhaps the loop around it" in reasons(looping(step), spec(128, 128))
+
+
 def test_exact_keeps_a_loop_that_rounds():
     assert "rounds floats" in reasons(jax.vmap(pendulum), spec(500, 2), numerics="exact")
 

@@ -44,6 +44,8 @@ ILLEGAL = [
     ("fold", lambda x: jnp.sum(-x), spec(*jax.export.symbolic_shape("n")), "dynamic shape"),
     ("unroll-short-axis", lambda x: (x * x).sum(1), spec(4096, 3, dtype="bfloat16"), "round it"),
     ("split-short-axis", lambda x: (x * x).sum(0), spec(20, 3), "no reduced axis is longer"),
+    ("unroll-short-axis", lambda x: (x * x).sum(1), spec(4096, 3, dtype="bfloat16"), "round it"),
+    ("split-short-axis", lambda x: (x * x).sum(0), spec(20, 3), "no reduced axis is longer"),
     ("hoist-short-axis", lambda x: (x * x).sum(0), spec(20, 3), "no long axis to put last"),
     ("split-at-seams", lambda x: (x * jnp.roll(x, 1, 0)).sum(1), spec(9, 99), "joined along"),
     ("merge-siblings", lambda x: (x.max(0), x.min(1)), spec(99, 99), "along the same axes"),
