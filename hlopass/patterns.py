@@ -63,6 +63,22 @@ def _layer_norm(op: Op, rw: Rewriter, call: Keywords) -> Match:
     return _along_rows(found, call, 3, **call.needing(eps=found.eps))
 
 
+def _require_one_mask(changes: Sequence[attentions.Change]) -> None:
+    """Whatever the masks hide must get one score. That decides a row that is hidden altogether."""
+    scores: list[float] = []
+    for change in changes:
+        if change.kind == "scale":
+            scores = [score * change.number for score in scores]
+        elif change.kind != "bias":
+            scores.append(change.number)
+        elif any(map(math.isfinite, scores)):
+            raise Declined("it adds a bias to masked scores; add it before the mask")
+    if not all(score <= _HIDDEN for score in scores):
+        raise Declined(f"a masked score is above {_HIDDEN:g}, so it still counts")
+    if len({*scores}) > 1:
+        raise Declined("its masks give different scores to what they hide")
+
+
 def _attention(op: Op, rw: Rewriter, call: Keywords) -> Match:
     found = attentions.find(op, rw)
     found.backward()
@@ -71,10 +87,9 @@ def _attention(op: Op, rw: Rewriter, call: Keywords) -> Match:
     batch = tuple(x for x in found.batch if x in leading)
     shared = tuple(x for x in found.batch if x not in leading)
     heads = shared + tuple(x for x in found.rows if x != found.query)
-    if any(x.kind.endswith("mask") and not x.number <= _HIDDEN for x in found.changes):
-        raise Declined(f"a masked score is above {_HIDDEN:g}, so it still counts")
     if any(x.kind == "scale" and x.number < 0 for x in found.changes):
         raise Declined("its scale is negative")
+    _require_one_mask(found.changes)
     scale = math.prod(x.number for x in found.changes if x.kind == "scale")
     call.needing(**{x.kind.removeprefix("anti"): ... for x in found.changes if x.array})
     places = {value: index for index, value in enumerate(found.inputs)}

@@ -98,6 +98,7 @@ def _shardings(code: bytes, count: int) -> tuple[Mesh, list[tuple[Axes, ...] | N
     with mlir.make_ir_context():
         module = ir.Module.parse(code)
         _put_data_first(raw.symbols(module).get("main"))
+        stated = _stated(module)
         raw.run_native(module, _PIPELINE)
         meshes = {str(op.attributes["mesh"]) for op in raw.walk(module.operation, {"sdy.mesh"})}
         if len(meshes := {mesh for mesh in meshes if '"' in mesh}) != 1:
@@ -111,7 +112,17 @@ def _shardings(code: bytes, count: int) -> tuple[Mesh, list[tuple[Axes, ...] | N
                 found[index] = own if found.get(index, own) == own else None
     spelling = meshes.pop().removeprefix("#sdy.")
     sizes = {axis: int(n) for axis, n in _SIZE.findall(spelling)}
-    return Mesh(spelling, sizes), [found.get(index) for index in range(count)]
+    return Mesh(spelling, sizes), [found.get(i, stated.get(i)) for i in range(count)]
+
+
+def _stated(module: ir.Module) -> dict[int, tuple[Axes, ...]]:
+    """Of the constraints that leave nothing open, which Shardy drops. With explicit axes, JAX puts
+    one after nearly every op."""
+    return {
+        int(op.location.name_str): (own[-1],) * 2
+        for op in raw.walk(module.operation, {"sdy.sharding_constraint"})
+        if "?" not in str(op.attributes["sharding"]) and (own := _all_axes(op))
+    }
 
 
 def _put_data_first(main: ir.Operation | None) -> None:
@@ -194,7 +205,7 @@ def _sharding(value: ir.Value) -> Sharding:
 
 def _parsed(attribute: ir.Attribute, index: int, less: ir.Operation | None = None) -> Sharding:
     """Less the axes that a `shard_map` has made manual."""
-    dimensions = re.findall(r"<@[^,]*, \[(.*?)\]", str(attribute))[index]
+    dimensions = re.findall(r"<(?:@[^,]*|mesh<.*?>), \[(.*?)\]", str(attribute))[index]
     manual = "" if less is None else str(less.attributes["manual_axes"])
     found = [
         "".join(axis[0] for axis in _AXIS.finditer(dimension) if axis[1] not in manual)

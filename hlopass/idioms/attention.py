@@ -203,6 +203,8 @@ def _changes(op: Op, scores: View, lengths: Lengths) -> list[Change]:
         next((x for x in reversed(op.operands) if x is not scores.value), None),
     )
     if other is None:
+        if name != "add":
+            raise Declined(f"its scores are both operands of a {op.name}")
         return [Change("scale", 2)]
     if name in ("multiply", "divide"):
         if (factor := _factor(name, other)) is None:

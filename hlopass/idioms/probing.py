@@ -70,8 +70,10 @@ def short_name(op: Op) -> str:
 
 def number(value: Value) -> float | None:
     """What fills it, if that follows from constants, as the divisor of a variance does."""
-    while value.constant is None and isinstance((value := before_loops(value)).owner, Broadcast):
-        value = value.owner.operands[0]
+    while value.constant is None and (op := (value := before_loops(value)).owner):
+        if not (isinstance(op, Broadcast) or op.name == CONSTRAINT):
+            break
+        value = op.operands[0]
     if (
         value.constant is None
         and value.owner

@@ -41,11 +41,19 @@ def softmax(exponential: Op) -> Found:
         return np.exp(x) / np.exp(x).sum(found.axes, keepdims=True) * count
 
     every = _candidates(exponential, most_inputs=1, is_greedy=False)
-    matches = (found for found, probe in every if found.axes and _agrees(found, probe, expected))
+    unguarded = (pair for pair in every if pair[0].axes and not _addends(pair[0]))
+    matches = (found for found, probe in unguarded if _agrees(found, probe, expected))
     if first := next(matches, None):  # which leaves out the subtraction of the maximum
         others = itertools.takewhile(lambda found: found.result is first.result, matches)
         return next((x for x in others if any(_is_maximum(op) for op in x.ops)), first)
     raise Declined("it is no part of a softmax")
+
+
+def _addends(found: Found) -> list[float]:
+    """Random points miss a tiny one, though it decides the result for a row of zeros."""
+    sums = (op for op in found.ops if probing.short_name(op) in ("add", "subtract", "fma"))
+    terms = (x for op in sums for x in op.operands[2 * (len(op.operands) > 2) :])
+    return [float(number) for x in terms if (number := probing.number(x))]
 
 
 def _is_maximum(op: Op) -> bool:
@@ -83,17 +91,15 @@ def norm(root: Op, is_centred: bool) -> Found:
             for value in others
         ):
             continue
-        roles = [*others, None, None][:2]
-        added = (
-            probing.number(x) for op in bare.ops if op.name == "stablehlo.add" for x in op.operands
-        )
-        for eps in dict.fromkeys([*(x for x in added if x and x > 0), 0.0]):
-            for scale, bias in (roles, roles[::-1])[: 1 + is_centred]:
-                found = dataclasses.replace(bare, scale=scale, bias=bias, eps=float(eps))
-                if _agrees(found, probe, expected) and not _is_centred_further_up(
-                    found, is_centred, root
-                ):
-                    return found
+        roles, (eps, *more) = [*others, None, None][:2], _addends(bare) or [0.0]
+        if more or eps < 0:
+            continue
+        for scale, bias in (roles, roles[::-1])[: 1 + is_centred]:
+            found = dataclasses.replace(bare, scale=scale, bias=bias, eps=eps)
+            if _agrees(found, probe, expected) and not _is_centred_further_up(
+                found, is_centred, root
+            ):
+                return found
     raise Declined(f"it is no part of {'a layer' if is_centred else 'an RMS'} norm")
 
 

@@ -71,7 +71,7 @@ def localize(module: ir.Module, known: Shardings, only: Container[int] | None = 
     blocks = [block for op in ops if _is_global(op) for block in op.blocks]
     plans = [_Plan(block, given, mesh, effects) for block in blocks]
     finished: dict[Value, ir.Value] = {}
-    doomed: list[ir.Operation] = []
+    doomed, dangling = list[ir.Operation](), _unread_constraints(module)
     for plan in plans:
         end = plan.end._unwrap()
         for level in sorted({*plan.levels.values()}):
@@ -94,7 +94,16 @@ def localize(module: ir.Module, known: Shardings, only: Container[int] | None = 
         for result in op.results:  # what is left of these is read by cheap ops that nothing reads
             _erase_readers(result)
         op.erase()
-    raw.run_native(module, "trivial-dce")
+    while True:  # MLIR keeps a constraint that nothing reads, and with it what it constrains
+        raw.run_native(module, "trivial-dce")
+        if not (unread := _unread_constraints(module) - dangling):
+            break
+        for op in unread:
+            op.erase()
+
+
+def _unread_constraints(module: ir.Module) -> set[ir.Operation]:
+    return {op for op in raw.walk(module.operation, {CONSTRAINT}) if not any(op.result.uses)}
 
 
 def _erase_readers(value: ir.Value) -> None:
@@ -142,10 +151,13 @@ class _Plan:
         last_effect = None
         for op in self.ops:
             is_plain = isinstance(op, Iota) or (isinstance(op, Constant) and op.is_splat)
-            is_derived = isinstance(op, Structured) and op.operands and not op.blocks
+            is_passed_on = op.name == CONSTRAINT and op.operands[0].owner in self._cheap
+            is_derived = is_passed_on or (
+                isinstance(op, Structured) and op.operands and not op.blocks
+            )
             if is_plain or (is_derived and self._fixed.issuperset(x.owner for x in op.operands)):
                 self._fixed.add(op)
-            if op in self._fixed or isinstance(op, Broadcast):
+            if op in self._fixed or isinstance(op, Broadcast) or is_passed_on:
                 self._cheap.add(op)
             elif op.results and (found := locality.local(op, given[op], mesh)):
                 self.members[op] = found
@@ -169,7 +181,11 @@ class _Plan:
 
     def copy_of(self, shard: Shard) -> Local | None:
         op = shard[0].owner
-        return locality.giving(op, shard[1], self.mesh) if op and op in self._cheap else None
+        if op is None or op not in self._cheap:
+            return None
+        if op.name == CONSTRAINT:
+            return Local((shard[1],), (shard[1],))
+        return locality.giving(op, shard[1], self.mesh)
 
     def sources(self, op: Op) -> Iterator[Shard]:
         """What a member reads, through the cheap ops that are copied."""

@@ -107,7 +107,9 @@ class Fitter:
         if value in self.reasons or (op := value.owner) is None:
             return self.reasons.get(value, "")
         if (devices := self.rw.devices(op)) > 1:
-            return f", which may be sharded over {devices} devices; it is tiled only in shard_map"
+            return f", which may be sharded over {devices} devices; put its op in a shard_map"
+        if op.name == "sdy.manual_computation":
+            return ", which must be whole where a collective or the end of a shard_map comes"
         if not tiling.factors(op):
             return f", which its {op.name} gives whole"
         for user in value.users:

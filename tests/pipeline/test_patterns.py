@@ -148,6 +148,10 @@ def test_in_bfloat16_beside_a_residual_stream():
             lambda x: jnp.exp(x) / jnp.exp(jnp.minimum(x, 999)).sum(-1, keepdims=True),
         ),
         (patterns.softmax, jax.nn.log_softmax),
+        (patterns.softmax, lambda x: jnp.exp(x) / (jnp.exp(x).sum(0) + 1e-20)),
+        (patterns.layer_norm, lambda x: (x - x.mean(0)) / (x.std(0) + 1e-12)),
+        (patterns.rms_norm, lambda x: x / (jnp.sqrt((x * x).mean(0)) + 1e-10)),
+        (patterns.rms_norm, lambda x: x / (jnp.sqrt((x * x).mean(0) + 1e-3) + 1e-10)),
         (patterns.gelu, lambda x: x / 2 * (1 + jnp.tanh(0.8 * (x + 0.044715 * x**3)))),
         (patterns.gelu, lambda x: x * jnp.tanh(jax.nn.softplus(x))),
         (patterns.rms_norm, lambda x: x / (jnp.sqrt((x * x).mean(-1, keepdims=True)) + 1e-6)),
@@ -159,6 +163,27 @@ def test_in_bfloat16_beside_a_residual_stream():
 )
 def test_near_misses_are_left_alone(pattern, function):
     assert not hlopass.explain(function, X, pipeline=hlopass.replace(pattern, pattern)).fired
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (
+            lambda x: jnp.where(X[1, :, :5] > 0, x, -1e4) + X[0, :, :5],
+            "adds a bias to masked scores",
+        ),
+        (lambda x: jnp.where(X[0, :, :5] > 0, x, -1e4) / 1e4, "still counts"),
+        (
+            lambda x: jnp.where(X[1, :, :5] > 0, jnp.where(X[0, :, :5] > 0, x, -1e9), -jnp.inf),
+            "different scores",
+        ),
+        (lambda x: x - x, "both operands"),
+    ],
+)
+def test_scores_that_one_mask_and_one_bias_cannot_give(change, reason):
+    rule = hlopass.replace(patterns.attention, patterns.attention)
+    report = hlopass.explain(lambda q: jax.nn.softmax(change(q @ q.T)) @ q, X[0], pipeline=rule)
+    assert not report.fired and reason in report.to_text(full=True)
 
 
 def test_a_keyword_that_the_replacement_lacks_and_a_condition():

@@ -76,6 +76,28 @@ def test_explicit_axes():
         check(step, placed(WEIGHTS, LAYOUTS["data"], mesh), on_one_shard)
 
 
+@pytest.mark.parametrize("options", [{}, {"memory_limit": "2MiB"}])
+def test_the_constraints_of_explicit_axes_do_not_cut_a_region(options):
+    def function(a, b):
+        return ((a[:, None] - b) ** 2).sum(-1).min(1)
+
+    with jax.set_mesh(mesh := grid(AxisType.Explicit)):
+        args = placed([normal(2048, 3), normal(2048, 3, seed=1)], [P("data"), P()], mesh)
+        ours = hlopass.jit(function, **options).lower(*args).compile()
+        assert ours.memory_analysis().temp_size_in_bytes < 2 << 20
+        assert_close(ours(*args), jax.jit(function)(*args))
+
+
+@pytest.mark.parametrize("name", ["attention", "layer_norm", "rms_norm"])
+def test_patterns_match_on_explicit_axes(name):
+    pattern = getattr(hlopass.patterns, name)
+    with jax.set_mesh(mesh := grid(AxisType.Explicit)):
+        x, w = placed([normal(4, 9, 2, 8), normal(8)], [P("data"), P()], mesh)
+        args = {"attention": (x, x, x), "layer_norm": (x, w, w), "rms_norm": (x, w)}[name]
+        ours = hlopass.jit(pattern, pipeline=hlopass.replace(pattern, lambda *a: 2 * pattern(*a)))
+        assert_close(ours(*args), 2 * pattern(*args))
+
+
 def test_in_a_loop_and_under_install():
     def steps(x, a, b):
         return lax.scan(lambda w, _: (step(x, *w), None), (a, b), length=2)[0]
