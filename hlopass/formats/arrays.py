@@ -70,7 +70,7 @@ def packed(results: Sequence[np.ndarray]) -> bytes:
 
     def plain(x: np.ndarray) -> np.ndarray:
         wide = np.float32 if jnp.issubdtype(x.dtype, jnp.floating) else np.int8
-        return x if x.dtype.isbuiltin == 1 else x.astype(wide)
+        return x if x.dtype.type.__module__ == "numpy" else x.astype(wide)
 
     np.savez(buffer := io.BytesIO(), *map(plain, results))
     return buffer.getvalue()
