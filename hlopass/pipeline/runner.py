@@ -154,9 +154,10 @@ Tuning = Callable[[Pipeline, ir.Module, Target], tuple[Pipeline, list[Remark]]]
 
 
 def _is_notable(step: Step, target: Target) -> bool:
-    return isinstance(step, PassStep) and bool(
-        step.options.force or step.options.unsupported(target)
-    )
+    if not isinstance(step, PassStep):
+        return False
+    own = step.options
+    return bool(own.force or own.unsupported(target) or own.default_position is None)
 
 
 def _fenced(launch: ir.Operation) -> Remark:

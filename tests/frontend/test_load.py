@@ -57,7 +57,7 @@ def test_64_bits_stay_so_without_x64():
         ((X,), r"takes float32\[3, 3\], int32\[\], and got 1"),
         ((X[0], 2), r"argument 0 is float32\[3\], and the module takes float32\[3, 3\]"),
         ((X, 2.5), "argument 1 has values that a int32 cannot hold"),
-        ((X, jnp.asarray(2.5)), r"argument 1 is float32\[\]"),
+        ((X, jnp.float32(2.5)), r"argument 1 is float32\[\]"),
         ((X, "two"), "argument 1 is"),
     ],
 )

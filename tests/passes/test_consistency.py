@@ -194,7 +194,7 @@ def test_a_sum_that_is_written_twice_is_not_folded():
         return total() == lax.cond(x[0] < 99, total, lambda: 0.0)
 
     report = hlopass.explain(f, spec(1 << 20))
-    assert not report.fired and "computes it elsewhere too" in str(report)
+    assert not report.fired and "computes it elsewhere too" in report.to_text(full=True)
 
 
 def test_selections_that_share_an_entry_keep_their_product():

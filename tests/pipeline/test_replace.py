@@ -277,7 +277,7 @@ def test_sharded_arrays(axis_type):
         (("log", jnp.log), "the pattern must be a function"),
         ((jnp.log, lambda a, b: a), "must take the pattern's 1 argument"),
         ((lambda x: x, jnp.log), "computes nothing"),
-        ((lambda x: (x + 1, x), jnp.log), "returns one array"),
+        ((lambda x: None, jnp.log), "returns an array or a tuple"),
         ((lambda *xs: xs[0] + 1, jnp.log), "names no arguments"),
         ((lambda x: x.reshape(7, 5), jnp.log), "cannot be traced.*example="),
         ((lambda x, y: jnp.log(x), jnp.add), "argument 'y' is unused"),

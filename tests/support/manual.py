@@ -35,4 +35,5 @@ def run_examples(page, tmp_path, monkeypatch, opt):
                 }
                 done = subprocess.run(line, shell=True, **settings)
                 status, err = done.returncode, done.stderr
-            assert status == 0 and "warning" not in err, err
+            # An audit says what streams cost, which is no fault of the example.
+            assert status == 0 and "warning" not in err.replace("warning: hlopass has", ""), err

@@ -221,8 +221,8 @@ def test_what_would_be_wrong_is_declined():
     mixed = functools.partial(nchw, preferred_element_type="float32")
     bytes = spec(2, 1, 9, 9, dtype="int8"), spec(1, 1, 3, 3, dtype="int8")
     assert "int8 into float32" in reasons("shift-and-add", mixed, *bytes, force=True)
-    sharding = NamedSharding(mesh(), PartitionSpec("i"))
-    x = jax.ShapeDtypeStruct((4, 9, 9, 4), np.float32, sharding=sharding)
+    sharding = NamedSharding(mesh(), PartitionSpec(None, "i"))
+    x = jax.ShapeDtypeStruct((4, 12, 9, 4), np.float32, sharding=sharding)
     assert "sharded" in reasons("shift-and-add", depthwise, x, args[1], force=True)
 
 

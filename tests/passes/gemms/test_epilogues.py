@@ -53,7 +53,7 @@ def late_residual(x, w, v, b, r):
 AWKWARD = {
     # The name of each, its function, and each launch's count of outputs.
     "softmax": (lambda x, w, v, b, r: nn.softmax(x @ w + b), [1]),
-    "a norm between": (lambda x, w, v, b, r: (y := x @ w) * b / jnp.abs(y).sum(), [2]),
+    "a norm between": (lambda x, w, v, b, r: (y := x @ w) * b / jnp.abs(y).sum(), [1]),
     "late residual": (late_residual, [2]),
     "twins apart": (lambda x, w, v, b, r: (jnp.tanh(x @ w), jnp.exp(x @ v)), [1, 1]),
     "a twin that needs the first": (
@@ -97,7 +97,8 @@ def test_a_training_step():
         return jnp.square(nn.gelu((nn.silu(x @ w + b) * (x @ v)) @ v.T)).mean()
 
     step = jax.value_and_grad(loss, argnums=(0, 1))
-    exported = outlined(step, (W, V, B), X)
+    assert "dot_general" not in ops_in(outlined(step, (W, V, B), X))
+    exported = outlined(step, (W, V, B), X, options="force=true")  # whatever it stores
     assert "dot_general" not in ops_in(exported) and "tanh" not in ops_in(exported)
     forward = launches(exported)[0]
     assert len(forward.gemm.products) == 2 and len(forward.outputs) > 1

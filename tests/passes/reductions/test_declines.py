@@ -125,7 +125,7 @@ def entropy(x):
 )
 def test_what_would_not_pay_is_left(function, argument, reason):
     report = hlopass.explain(function, argument, pipeline=RULES, target="cpu{cores=2 jax=0.12.1}")
-    assert not report.fired and reason in str(report)
+    assert not report.fired and reason in report.to_text(full=True)
 
 
 def test_forces_in_a_periodic_box_take_each_remainder_once():
@@ -146,7 +146,7 @@ def test_a_small_sum_after_a_large_product_is_not_folded_for_its_buffer():
 def test_the_cost_model_knows_the_cores():
     assert fired(jnp.cumsum, spec(MANY), target="cpu{cores=2}") == {"scan-in-order"}
     report = hlopass.explain(jnp.cumsum, spec(MANY), target="cpu{cores=64}")
-    assert not report.fired and "over 64 threads" in str(report)
+    assert not report.fired and "over 64 threads" in report.to_text(full=True)
 
 
 def test_the_cost_model_knows_the_version():
