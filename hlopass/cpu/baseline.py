@@ -39,6 +39,7 @@ Counts = Iterator[tuple[str, float]]
 Times = dict[str, tuple[float, float]]
 
 _VECTOR = 8
+_SHORT_SCAN, _TAPS_IN_ORDER = 32, 4  # a longer one takes as long as so many taps, with our rule
 _APART = Dot | Window | Scatter | Loop | Sort | CustomCall  # from the ops around them
 
 
@@ -184,7 +185,8 @@ def _own(op: Op, is_crooked: bool, times: Times) -> Counts:
         yield "matrix", batch * (min(sides) > 1 and max(sides) > 3)
         yield "product", size * op.terms
     elif isinstance(op, Window):
-        yield "tap", size * math.prod(span.size for span in op.spans)
+        taps = math.prod(span.size for span in op.spans)
+        yield "tap", size * (_TAPS_IN_ORDER if op.scan and taps > _SHORT_SCAN else taps)
     elif isinstance(op, Sort):
         yield "comparison", size * math.log2(op.length)
     elif isinstance(op, CustomCall) and not op.lapack_routine:

@@ -12,7 +12,7 @@ from .codegen.allocation import is_in_place
 from .codegen.costs import Choice, best
 from .codegen.frames import frame
 from .codegen.grouping import partition
-from .codegen.groups import Group, is_mask, is_ordered_by_context, is_pushed
+from .codegen.groups import Group, is_mask, is_ordered_by_context, is_pushed, is_running_total
 from .codegen.instances import main as main_result
 from .codegen.routines import batch_of
 from .codegen.support import is_unrolled, require_support, require_support_in_loop
@@ -32,6 +32,7 @@ __all__ = [
     "is_mask",
     "is_ordered_by_context",
     "is_pushed",
+    "is_running_total",
     "is_trivial",
     "is_unrolled",
     "main_result",

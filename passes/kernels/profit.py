@@ -45,7 +45,10 @@ def is_for_xla(op: Op) -> str | None:
         is_by_vector = narrow == 1 and (batch > 1 or wide == 1 or is_computed)
         if not (is_thin or is_by_vector or terms <= Kernels.max_outer_terms):
             return "XLA's matrix library does such a product well"
-    if isinstance(op, Window):
+    if kernels.is_running_total(op):
+        if op.result.size < Kernels.min_lines * max(span.size for span in op.spans):
+            return "a kernel would take its few running totals on one thread"
+    elif isinstance(op, Window):
         sizes = [span.size for span in op.spans if span.size > 1]
         if math.prod(sizes) > Kernels.max_taps_an_edge * sum(sizes):
             return "its window takes fewer steps one axis at a time"

@@ -8,7 +8,7 @@ from typing import Any
 from . import costs, emitting, runtime
 from .allocation import Case, Copy, Slot, Swap, While
 from .builder import Builder, Register, Variable, constant
-from .nests import Kernel, Nest, RadixSort
+from .nests import Kernel, Nest, Part
 from .routines import Call, Routine
 
 # Larger nests are called. LLVM takes more than linear time over one long block.
@@ -28,7 +28,7 @@ def functions(
 
 
 def _function(
-    nest: Nest | RadixSort, vector_bits: int, declarations: dict[str, str], brief: float
+    nest: Part, vector_bits: int, declarations: dict[str, str], brief: float
 ) -> runtime.Launch:
     """Equal nests are one function."""
     time = costs.estimate(nest).nanoseconds

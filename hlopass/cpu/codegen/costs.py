@@ -11,7 +11,7 @@ from ...errors import Declined
 from . import accesses, instances, nesting, runtime, schedules
 from .accesses import Way
 from .groups import Group
-from .nests import Block, Kernel, Loop, Nest, RadixSort
+from .nests import Block, Kernel, Loop, Part, RadixSort, RunningTotal
 from .scalars import Budget, Node, bits
 from .schedules import Schedule
 
@@ -23,6 +23,7 @@ _FREE = {"constant", "counter", "state", "pick", "bitcast"}
 _TRANSFERS = {Way.CONTIGUOUS: 0.2, Way.INTERLEAVED: 0.5, Way.TILED: 0.6, Way.ONE_BY_ONE: 2.5}
 _LIBRARY, _DIVISION, _STEP, _LOOP = 15.0, 2.5, 0.3, 3.0
 _A_KEY, _A_COUNTER = 7.0, 2.0  # for all the digits of a word, in a radix sort
+_A_TERM = 0.6  # of a running total, out of lanes
 # A step that lands on another line of the cache, or on another page.
 _FAR_BYTES, _FAR = 256, 1.0
 _LONG_ROW, _UNCACHED = 1024, 1 << 19
@@ -85,7 +86,10 @@ def best(group: Group) -> Choice:
     return least._replace(nodes_tried=spent)
 
 
-def estimate(nest: Nest | RadixSort) -> Estimate:
+def estimate(nest: Part) -> Estimate:
+    if isinstance(nest, RunningTotal):
+        each = _A_TERM / (1 + 2 * (nest.inner >= _LANES)) * max(1, nest.target.dtype.itemsize / 4)
+        return Estimate(nest.outer * nest.length * nest.inner * each, 0, 100)
     if isinstance(nest, RadixSort):
         each = nest.length * _A_KEY + (1 << nest.digit_bits) * _A_COUNTER
         return Estimate(nest.task_count * len(nest.words) * each, 0, 100)

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from . import accesses, instructions, radix
+from . import accesses, instructions, radix, totals
 from .addresses import Buffer
 from .builder import Builder, Register, Variable, constant, integers
 from .frames import MIN_LANES
 from .indices import Counter
 from .instructions import element
-from .nests import MAX_LANES, Block, Loop, Nest, RadixSort
+from .nests import MAX_LANES, Block, Loop, Nest, Part, RadixSort, RunningTotal
 from .scalars import Node, bits
 from .transfers import Rows
 
@@ -26,7 +26,7 @@ _SIDE_BY_SIDE = (4, 128, 4), (2, 400, 12), (1, math.inf, math.inf)
 
 def function(
     name: str,
-    nest: Nest | RadixSort,
+    nest: Part,
     vector_bits: int,
     declarations: dict[str, str],
     is_brief: bool = False,
@@ -34,6 +34,8 @@ def function(
     """`void name(ptr buffers, i64 first_task, i64 end)`. One that is brief is kept short too."""
     if isinstance(nest, RadixSort):
         return radix.function(name, nest, declarations)
+    if isinstance(nest, RunningTotal):
+        return totals.function(name, nest, declarations)
     b, table = Builder(declarations), Register("ptr", 0, "%buffers")
     emitter = _Emitter(b, vector_bits, is_brief)
     emitter.begin(nest, lambda number: b.load(b.offset(table, "ptr", number), "ptr"))

@@ -146,7 +146,8 @@ class _Planner:
 
     def _kind(self, op: Op) -> Hashable:
         """None, unless it must be an output."""
-        if groups.is_pushed(op) or instances.is_long_sort(op) or self._is_apart(op):
+        is_whole = instances.is_long_sort(op) or groups.is_running_total(op)
+        if is_whole or groups.is_pushed(op) or self._is_apart(op):
             return op
         return schedules.split_kind(op) if schedules.is_split(op) else None
 
@@ -232,7 +233,7 @@ class _Planner:
         if not all(value.size for value in op.operands):
             yield from ((value, ()) for value in op.operands if not value.ndim)
             return
-        if isinstance(op, Elementwise):
+        if isinstance(op, Elementwise) or groups.is_running_total(op):
             yield from ((value, place if value.ndim else ()) for value in op.operands)
             return
         if whole := self._instances(op):

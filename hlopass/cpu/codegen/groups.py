@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import TypeGuard
 
 from ...analysis.value_numbering import kind_of
 from ...ir.handles import Op, Value
@@ -113,6 +114,14 @@ def is_pushed(op: Op) -> bool:
     if not isinstance(op, Scatter):
         return False
     return math.prod(n for n, role in op.indexing.dims if role is Role.REDUCED) > frames.SHORT_AXIS
+
+
+def is_running_total(op: Op | None) -> TypeGuard[Window]:
+    """Whether it goes once along each line. A short one is a window like any other."""
+    if not (isinstance(op, Window) and op.scan and is_plain(op)):
+        return False
+    is_wide = fusion.is_wide(op.result) or op.result.dtype.kind in "iu"
+    return is_wide and op.result.shape[op.scan[0]] > frames.SHORT_AXIS
 
 
 def is_lgamma(op: Op) -> bool:

@@ -167,6 +167,8 @@ class Lowering:
             return (yield from self._pulled(op, place))
         if isinstance(op, Reduce) and not self._is_plain(op):
             return (yield from self._scanned(op, place))[op.results.index(value)]
+        if isinstance(op, Window) and groups.is_running_total(op):
+            raise Declined("a long running total can only be a kernel's one output")
         if isinstance(op, Reduce | Dot | Window):
             return (yield from self._reduced(op, place))
         if isinstance(op, Concatenate) and (rotation := self._rotation(op)):

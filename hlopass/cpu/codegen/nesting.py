@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...ir.handles import Value
-from ...ops import DynamicUpdateSlice, Role, Scatter, Sort
+from ...ops import DynamicUpdateSlice, Role, Scatter, Sort, Window
 from . import dtypes, frames, groups, indices, instances, schedules, sorting
 from .addresses import Buffer
 from .dtypes import Scalar
@@ -18,7 +18,7 @@ from .frames import MIN_LANES
 from .groups import Group
 from .indices import Counter, Place
 from .lowering import Lowering
-from .nests import MAX_LANES, Kernel, Nest, RadixSort, Sweep
+from .nests import MAX_LANES, Kernel, Nest, Part, RadixSort, RunningTotal, Sweep
 from .scalars import Budget, Graph, bits
 from .schedules import TASKS, Schedule
 
@@ -50,7 +50,10 @@ def kernel(group: Group, schedule: Schedule, budget: Budget | None = None) -> Ke
     lowering = Lowering(group, Graph(budget), schedule.outer_lanes, copies)
     partials: list[Buffer] = []
 
-    if len(owners) == 1 and groups.is_pushed(op := owners[0]):
+    nests: list[Part]
+    if len(owners) == 1 and groups.is_running_total(owners[0]):
+        nests = _running(lowering, schedule, group, owners[0], outputs[0])
+    elif len(owners) == 1 and groups.is_pushed(op := owners[0]):
         start = _nest(lowering, schedule, [_of_value(lowering, op.table, outputs[0], op.result)])
         nests = [start, _updates(lowering, op, outputs[0])]
     elif all(map(schedules.is_split, owners)) and len(set(map(schedules.split_kind, owners))) == 1:
@@ -74,7 +77,7 @@ def kernel(group: Group, schedule: Schedule, budget: Budget | None = None) -> Ke
         nests = [_nest(lowering, schedule, parts, block), _whole(rest, schedule, group, outputs)]
     else:
         nests = [_whole(lowering, schedule, group, outputs)]
-    return Kernel(copying + nests, [*copies.values(), *partials])
+    return Kernel([*copying, *nests], [*copies.values(), *partials])
 
 
 def in_place(group: Group) -> Kernel:
@@ -177,6 +180,18 @@ def _nest(
     if len(pieces := indices.pieces(whole, MIN_LANES)) > 1:
         sweeps = list(map(sweep, pieces))
     return Nest(tasks, sweeps)
+
+
+def _running(
+    lowering: Lowering, schedule: Schedule, group: Group, op: Window, output: Buffer
+) -> list[Part]:
+    """Terms that are computed go into the output first."""
+    terms, shape, (axis, is_reversed) = op.operands[0], output.shape, op.scan or (0, False)
+    sides = math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+    total = RunningTotal(output, output, op.combiner or "", is_reversed, *sides)
+    if terms in group.inputs:
+        return [total._replace(source=group.buffer(terms, group.inputs.index(terms)))]
+    return [_nest(lowering, schedule, [_of_value(lowering, terms, output, op.result)]), total]
 
 
 def _updates(lowering: Lowering, op: Scatter, output: Buffer) -> Nest:

@@ -16,6 +16,7 @@ from .scalars import LOOPS, Node
 # The most lanes that a loop steps by. A block of a loop in lanes is a multiple of it.
 MAX_LANES = 64
 _LONG_ROW = 1 << 12
+_LINES, _WIDEST = 4, 1 << 10  # of a running total
 
 
 class Sweep(NamedTuple):
@@ -99,10 +100,50 @@ class RadixSort(NamedTuple):
         return f"{self.task_count} tasks\n  radix sort of {self.length} keys of {bits}"
 
 
+class RunningTotal(NamedTuple):
+    """Along the middle axis of `outer` x `length` x `inner` elements. The buffers may be one."""
+
+    source: Buffer
+    target: Buffer
+    combiner: str
+    is_reversed: bool
+    outer: int
+    length: int
+    inner: int
+
+    @property
+    def rows(self) -> int:
+        """Of a task."""
+        return max(1, _LINES // self.inner)
+
+    @property
+    def width(self) -> int:
+        """How many columns a task has. If there are few rows, threads share each."""
+        shared = -(-self.inner * self.outer // (_LINES * MAX_LANES)) * MAX_LANES
+        return min(shared, _WIDEST)
+
+    @property
+    def blocks(self) -> int:
+        return -(-self.inner // self.width)
+
+    @property
+    def task_count(self) -> int:
+        return -(-self.outer // self.rows) * self.blocks
+
+    def __str__(self) -> str:
+        lines = self.rows * min(self.inner, self.width)
+        return (
+            f"{self.task_count} tasks\n  running {self.combiner} of {lines} lines of {self.length}"
+        )
+
+
+Part = Nest | RadixSort | RunningTotal
+
+
 class Kernel(NamedTuple):
     """Its buffers are the group's inputs, its outputs, and `scratch`."""
 
-    nests: Sequence[Nest | RadixSort]
+    nests: Sequence[Part]
     scratch: Sequence[Buffer]
 
     def __str__(self) -> str:

@@ -116,7 +116,8 @@ def _require_few_exact_steps(loop: Loop) -> None:
     tables: set[Value] = set(instances.tables(loop))
     for op in loop.body[:-1]:
         require_support(op)
-        if fusion.may_round(op) or instances.is_long_sort(op) or groups.is_pushed(op):
+        is_whole = instances.is_long_sort(op) or groups.is_running_total(op)
+        if is_whole or fusion.may_round(op) or groups.is_pushed(op):
             raise Declined("its steps round, or do too much to unroll")
         for value, axis in batching.crossed_axes(op):
             if axis in frames.looped_axes(value.shape) and value not in tables:
@@ -150,7 +151,10 @@ def _require_plain_reducer(op: Reducing) -> None:
     if isinstance(op, Reduce) and op.length == 1 and groups.is_plain(op) and not is_neutral:
         raise Declined("XLA may or may not count its initial value")
     if isinstance(op, Window):
-        if not is_neutral or math.prod(span.size for span in op.spans) > _MAX_TAPS:
+        is_running = groups.is_running_total(op)
+        if is_running and frames.setting().is_in_loop:
+            raise Declined("a long running total needs a kernel to itself")
+        if not is_neutral or (not is_running and math.prod(x.size for x in op.spans) > _MAX_TAPS):
             raise Declined("its window is large, or has a reducer of its own")
     elif groups.is_pushed(op) and isinstance(op, Scatter):
         if not {*op.indexed_axes} <= {*op.collapsed_axes}:

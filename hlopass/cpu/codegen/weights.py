@@ -11,7 +11,7 @@ from . import frames, groups, instances
 _WEIGHTS = dict.fromkeys(TRANSCENDENTAL | CustomCall.names, 24) | dict.fromkeys(
     named("stablehlo", "divide remainder rsqrt sqrt gather"), 5
 )
-_RADIX = 100
+_RADIX, _RUNNING = 100, 24
 
 
 def is_trivial(op: Op) -> bool:
@@ -25,6 +25,8 @@ def is_a_number(op: Op) -> bool:
 
 
 def weight(op: Op) -> int:
+    if groups.is_running_total(op):
+        return _RUNNING
     if isinstance(op, Reduce | Dot | Window):
         return math.prod(size for size, role in op.indexing.dims if role is not Role.PARALLEL)
     if isinstance(op, Loop):
