@@ -461,6 +461,13 @@ def multiply_as_real(draw: Draw) -> Sample:
     return Sample(source, [(rows, terms), (terms, columns)])
 
 
+def transpose_last(draw: Draw) -> Sample:
+    batch, rows, terms = draw.between(2, 64), draw.between(4, 1024), draw.between(4, 512)
+    inner = draw.one("jnp.tanh({})", "{} ** 2", "jnp.abs({}) + 1", "jnp.exp({} * y[0][:, None])")
+    source = f"jnp.einsum('mf,bft->{draw.one('bmt', 'btm')}', y, {inner.format('x.mT')})"
+    return Sample(source, [(batch, rows, terms), (draw.between(2, 256), terms)])
+
+
 def select_before_update(draw: Draw) -> Sample:
     batch, length, width = draw.between(2, 64), draw.between(8, 4096), draw.between(1, 16)
     step = f"lambda t, a: lax.cond(t % 3 > k % 3, lambda: a.at[t + k % 5].{draw.one('set', 'add')}"

@@ -254,6 +254,12 @@ class Complexes:
     min_side, min_flops = 64, 1 << 23
 
 
+class Transposing:
+    """Elementwise ops ahead of a transpose that a product undoes: `transpose-last`."""
+
+    min_size, max_ops = 1 << 15, 128
+
+
 class Updates:
     """A mask on an update and not on the whole array: `select-before-update`."""
 
@@ -305,8 +311,9 @@ class Kernels:
     # XLA fuses such ops into the copies that it makes for a convolution. Kernels ran at 0.5-0.8x.
     beside_convolution = 2.5  # times the gain
     # Of the whole program's time, where a loop of unknown length has so many steps. Saving 2% of a
-    # training step took its buffers past `Machine.max_kept_bytes`, and it ran at 0.6x.
-    min_share, usual_steps = 0.1, 16
+    # training step took its buffers past `Machine.max_kept_bytes`, and it ran at 0.6x. With less
+    # than half of that, the second share will do.
+    min_share, min_safe_share, usual_steps = 0.1, 0.03, 16
     # Of products with more terms and wider sides, XLA's library reuses what it loads, and a kernel
     # would not. An outer product has nothing to reuse.
     max_terms, max_side, max_outer_terms = 32, 16, 4

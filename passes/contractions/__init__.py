@@ -3,7 +3,7 @@
 import dataclasses
 
 from ..common.consistency import ConsistentPass
-from . import batches, complexes, integers, lookups, ordering, selections, sparse
+from . import batches, complexes, integers, lookups, ordering, selections, sparse, transposes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,5 +20,6 @@ class SimplifyContractions(ConsistentPass):
         sparse.apply_band,
         complexes.multiply_as_real,
         integers.widen_integer_product,
+        transposes.transpose_last,
     )
     default_position = 20

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from hlopass import Declined, Op, Rewriter, Target, Value
-from hlopass.analysis import costs
+from hlopass.analysis import costs, memory
 from hlopass.analysis.connected import components
 from hlopass.cpu import baseline, fusion, kernels
 from hlopass.cpu.kernels import Choice, Group
@@ -18,6 +18,7 @@ from hlopass.ops import (
     Dot,
     DynamicUpdateSlice,
     Elementwise,
+    Function,
     Loop,
     Reduce,
     Scatter,
@@ -181,10 +182,21 @@ def _too_little(taken: Sequence[Weighing], every: Sequence[Weighing], rw: Rewrit
     total += sum(w.nanoseconds[0] * runs(next(iter(w.ops)).parent) for w in every)
     pairs = ((w.nanoseconds, runs(next(iter(w.ops)).parent)) for w in taken)
     saved = sum(max(0, theirs - ours) * count for (theirs, ours), count in pairs)
-    share = Kernels.min_share * rw.options.min_gain / Kernels.min_gain
-    if taken and saved < min(share, Kernels.min_share) * total:
-        return f"kernels would save at most {saved / total:.0%} of the program's time"
-    return None
+    total_asked = total * min(1, rw.options.min_gain / Kernels.min_gain)
+    if not taken or saved >= Kernels.min_share * total_asked:
+        return None
+    if saved >= Kernels.min_safe_share * total_asked and _has_room(rw):
+        return None
+    return f"kernels would save at most {saved / total:.0%} of the program's time"
+
+
+def _has_room(rw: Rewriter) -> bool:
+    blocks = (block for f in rw.ops(Function) if f.is_public for block in f.blocks)
+    try:
+        peaks = [memory.Estimator(rw.callee).peak(block).size for block in blocks]
+    except Declined:
+        return False
+    return 2 * max(peaks, default=0) < Machine.max_kept_bytes
 
 
 def _runs(holder: Op | None) -> int:

@@ -33,18 +33,6 @@ def test_inputs_and_results_are_npz_files(opt, tmp_path, save):
 def test_results_keep_the_types_that_numpy_has(opt, tmp_path):
     kept = ["bool", "int16", "uint8", "int32", "uint32", "int64", "float16", "float64", "complex64"]
     names = [*kept, "int4", "float8_e5m2"]
-        "bool",
-        "int16",
-        "uint8",
-        "int32",
-        "uint32",
-        "int64",
-        "float16",
-        "float64",
-        "complex64",
-        "int4",
-        "float8_e5m2",
-    ]
     with jax.enable_x64():
         wanted = [jnp.array([0, 1201.3, 7]).astype(name) for name in names]
         source = lowered(lambda: [jnp.array([0, 1201.3, 7]).astype(name) for name in names])

@@ -23,6 +23,8 @@ _FREE = {"constant", "counter", "state", "pick", "bitcast"}
 _TRANSFERS = {Way.CONTIGUOUS: 0.2, Way.INTERLEAVED: 0.5, Way.TILED: 0.6, Way.ONE_BY_ONE: 2.5}
 _LIBRARY, _DIVISION, _STEP, _LOOP = 15.0, 2.5, 0.3, 3.0
 _A_KEY, _A_COUNTER = 7.0, 2.0  # for all the digits of a word, in a radix sort
+# Successive updates of a scatter overlap in the processor: rows of 16 to 64 took this share.
+_OF_A_SCATTER = 0.5
 _A_TERM = 0.6  # of a running total, out of lanes
 # A step that lands on another line of the cache, or on another page.
 _FAR_BYTES, _FAR = 256, 1.0
@@ -122,6 +124,8 @@ def _block(block: Block, count: float) -> Estimate:
 
 def _loop(loop: Loop, count: float) -> Estimate:
     counter = loop.counter
+    if counter.in_lanes and not loop.may_overlap:
+        count *= _OF_A_SCATTER
     steps: float = math.ceil(counter.length / _LANES) if counter.in_lanes else counter.length
     steps /= counter.blocks[0].length if counter.blocks else 1
     # One number at a time, each step waits for the one before.

@@ -125,3 +125,30 @@ def test_complex_products(is_real):
 def test_a_complex_matrix_times_a_vector_stays():
     args = spec(999, 999, dtype="complex64"), spec(999, dtype="complex64")
     assert "taking the operands apart" in reasons("multiply-as-real", jnp.dot, *args)
+
+
+def filtered(x, filters, gains):
+    power = jnp.abs(x.transpose(0, 3, 1, 2)) ** 2 * gains[:, None, None]
+    return jnp.einsum("mf,bfhw->bmhw", filters, jnp.where(power > 3, power, np.arange(5.0)))
+
+
+def test_work_between_a_transpose_and_a_product_that_undoes_it():
+    def swapped(x, filters, gains):
+        return jnp.einsum("mf,bft->bmt", filters, jnp.maximum(x.mT * gains[:, None], x.mT % 3))
+
+    args = whole(5, 5, 5), whole(4, 5, seed=1), whole(5, seed=2)
+    np.testing.assert_array_equal(*run_both("transpose-last", swapped, *args))
+    args = whole(2, 3, 5, 7), whole(4, 7, seed=1), whole(7, seed=2)
+    np.testing.assert_array_equal(*run_both("transpose-last", filtered, *args))
+
+
+def test_a_transpose_stays_if_the_work_is_read_elsewhere_or_mixes_layouts():
+    def kept(x, w):
+        return (y := jnp.tanh(x.mT)), jnp.einsum("mf,bft->bmt", w, y * 2)
+
+    def mixed(x, w):
+        return jnp.einsum("mf,bft->bmt", w, x.mT * x)
+
+    args = spec(8, 99, 99), spec(9, 99)
+    assert "read elsewhere" in reasons("transpose-last", kept, *args)
+    reasons("transpose-last", mixed, *args)
