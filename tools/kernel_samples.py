@@ -109,6 +109,16 @@ def _lookups(draw: Draw) -> Sample:
     return Sample(source, [(rows, width), (count, width), (count, "int32")])
 
 
+def _totals(draw: Draw) -> Sample:
+    shape = draw.shape(draw.randint(2, 3), 1 << 12, 1 << 22)
+    terms, axis = draw.one("x", "x * y", "jnp.exp(x / 9)"), draw.randrange(len(shape))
+    total = (
+        f"lax.{draw.one('cumsum', 'cumsum', 'cummax')}({terms}, {axis}, {draw.one(True, False)})"
+    )
+    source = draw.one(total, f"{total} * y", f"jnp.tanh({total}).sum({axis})")
+    return Sample(source, [shape] * 2, draw.one("float32", "float32", "float64"))
+
+
 def _loop(draw: Draw) -> Sample:
     """`s` is the state, and `u` a row of inputs."""
     width, steps = draw.between(1, 128), draw.between(8, 2000)
@@ -135,7 +145,7 @@ def _sorted_or_random(draw: Draw) -> Sample:
 
 def outline_kernels(draw: Draw) -> Sample:
     if draw.random() < 0.2:
-        return draw.one(_tiny_solves, _sorted_or_random)(draw)
+        return draw.one(_tiny_solves, _sorted_or_random, _totals)(draw)
     kinds = _rows, _rows, _rows, _matrices, _stencil, _pairs, _lookups, _loop, _loop
     sample = draw.choice(kinds)(draw)
     source, names = sample.source, ", ".join("xyz"[: len(sample.shapes)])

@@ -321,7 +321,7 @@ class Kernels:
     max_rewritten = 2
     # `separate-window` ran 3 to 6 times as fast on larger windows; on 3 x 3, a kernel did better.
     max_taps_an_edge = 2
-    # With fewer lines, a running total is no faster than `scan-in-order` makes it.
+    # Threads cannot share fewer lines of a running total.
     min_lines = 8
     # What kernels may add to a first call, and the parts of that: trying schedules, and compiling.
     max_seconds, seconds_a_node, seconds_an_instruction, seconds_a_kernel = 0.6, 6e-5, 1.5e-4, 0.02

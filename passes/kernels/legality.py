@@ -36,6 +36,7 @@ def held(blocks: Sequence[Sequence[Op]], rw: Rewriter) -> set[Op]:
             for inner in op.walk() if isinstance(op, Loop) else (op,):
                 require_legal(inner, rw)
             rw.weigh(profit.is_for_xla, op)
+            rw.weigh(profit.gives_up_threads, op, rw.target)
             found.add(op)
         except Declined as reason:
             is_lapack = isinstance(op, CustomCall) and op.lapack_routine

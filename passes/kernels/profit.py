@@ -9,9 +9,9 @@ from typing import Any
 from hlopass import Declined, Op, Rewriter, Target, Value
 from hlopass.analysis import costs, memory
 from hlopass.analysis.connected import components
-from hlopass.cpu import baseline, fusion, kernels
+from hlopass.cpu import baseline, fusion, kernels, threads
 from hlopass.cpu.kernels import Choice, Group
-from hlopass.cpu.thresholds import Baseline, Kernels, KernelTimes, Machine
+from hlopass.cpu.thresholds import Baseline, Kernels, KernelTimes, Machine, Scanning
 from hlopass.ops import (
     Convolution,
     CustomCall,
@@ -46,10 +46,7 @@ def is_for_xla(op: Op) -> str | None:
         is_by_vector = narrow == 1 and (batch > 1 or wide == 1 or is_computed)
         if not (is_thin or is_by_vector or terms <= Kernels.max_outer_terms):
             return "XLA's matrix library does such a product well"
-    if kernels.is_running_total(op):
-        if op.result.size < Kernels.min_lines * max(span.size for span in op.spans):
-            return "a kernel would take its few running totals on one thread"
-    elif isinstance(op, Window):
+    if isinstance(op, Window) and not kernels.is_running_total(op):
         sizes = [span.size for span in op.spans if span.size > 1]
         if math.prod(sizes) > Kernels.max_taps_an_edge * sum(sizes):
             return "its window takes fewer steps one axis at a time"
@@ -65,6 +62,14 @@ def is_for_xla(op: Op) -> str | None:
         if not is_in_rows and part.size * Kernels.max_rewritten < op.result.size:
             return "XLA updates the array in place, where a kernel would write all of it"
     return None
+
+
+def gives_up_threads(op: Op, target: Target) -> str | None:
+    """A few running totals go on one thread, where XLA shares out a tree of windows."""
+    if not kernels.is_running_total(op) or op.result.size < threads.MIN_SHARED_SIZE:
+        return None
+    is_few = op.result.size < Kernels.min_lines * max(span.size for span in op.spans)
+    return threads.objection(Scanning.gain, target.cores) if is_few else None
 
 
 def _without(shape: tuple[int, ...], axis: int) -> tuple[int, ...]:

@@ -38,18 +38,24 @@ def scan_in_order(op: Window, rw: Rewriter) -> Value:
 def _scanned(x: jax.Array, combiner: Combiner, axis: int, reverse: bool) -> jax.Array:
     """One flat loop over groups of rows and their steps, since XLA compiles only the innermost of
     nested loops as a whole. The last group overlaps the one before."""
-    rows = x.reshape(math.prod(x.shape[:axis]), x.shape[axis], -1)
-    outer, length, inner = rows.shape
+    if jnp.issubdtype(x.dtype, jnp.floating) and x.dtype.itemsize < 4:
+        # Before JAX 0.12, each update of a bfloat16 array converts all of it.
+        return _scanned(x.astype(np.float32), combiner, axis, reverse).astype(x.dtype)
+    outer, length, inner = math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])
+    last = (inner,) * (inner > 1)  # XLA does not vectorize the readers of a unit axis
+    rows = x.reshape(outer, length, *last)
     lanes = min(outer, max(1, Scanning.lanes // inner))
     groups, zero = -(-outer // lanes), np.int32(0)
-    empty = combiner.widen(jnp.full((lanes, 1, inner), combiner.identity, x.dtype), long_chain=True)
+    empty = combiner.widen(jnp.full((lanes, 1, *last), combiner.identity, x.dtype), long_chain=True)
     # A float64 sum has no wider type, so it carries its rounding errors beside it.
     is_compensated = combiner.is_sum and x.dtype == np.float64
     fresh = (empty,) * (1 + is_compensated)
 
     def step(state: tuple, _: None) -> tuple[tuple, None]:
         row, done, carry, out = state
-        at = (row if groups > 1 else zero, length - 1 - done if reverse else done, zero)
+        at = [row if groups > 1 else zero, length - 1 - done if reverse else done, zero][
+            : rows.ndim
+        ]
         term = lax.dynamic_slice(rows, at, empty.shape, allow_negative_indices=False)
         if groups > 1:
             carry = tuple(jnp.where(done == 0, empty, part) for part in carry)

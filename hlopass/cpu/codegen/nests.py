@@ -114,7 +114,7 @@ class RunningTotal(NamedTuple):
     @property
     def rows(self) -> int:
         """Of a task."""
-        return max(1, _LINES // self.inner)
+        return min(self.outer, max(1, _LINES // self.inner))
 
     @property
     def width(self) -> int:

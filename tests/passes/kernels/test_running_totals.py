@@ -65,10 +65,9 @@ def test_a_gradient_and_a_loop_around_it():
     assert_close(*taken(OP, function, normal(70, 64)))
 
 
-def test_default_takes_many_lines_and_leaves_one():
+def test_it_leaves_one_line_to_many_cores():
     def fired(*shape):
-        report = hlopass.explain(lambda x: jnp.cumsum(jnp.exp(x), -1), spec(*shape))
-        return [remark.origin for remark in report.fired]
+        settings = {"pipeline": "outline-kernels", "target": "cpu{cores=64}"}
+        return hlopass.explain(lambda x: jnp.cumsum(x * x, -1), spec(*shape), **settings).fired
 
-    assert fired(4000, 100) == ["outline-kernels"]
-    assert "restructure-reductions/scan-in-order" in fired(400_000)
+    assert fired(4000, 1000) and not fired(4_000_000)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from jax import lax
 
+import hlopass
 from support import assert_close, normal
 from support.rules import assert_as_accurate, assert_same_bits, run_both
 
@@ -48,3 +49,11 @@ def test_nan_infinities_and_zeros_stay_in_their_rows(dtype):
 def test_under_grad_and_vmap():
     f = jax.vmap(jax.grad(lambda x: jnp.sin(x.cumsum()).sum()))
     assert_close(*run_both(RULE, f, normal(3, 50)), tolerance=1e-4)
+
+
+def test_the_loop_updates_no_bfloat16_array():
+    """Before JAX 0.12, each such update converts the whole array."""
+    function = hlopass.jit(jnp.cumsum, pipeline="restructure-reductions")
+    text = function.lower(jnp.ones(9999, "bfloat16")).as_text()
+    updates = [line for line in text.splitlines() if "dynamic_update_slice" in line]
+    assert updates and not any("bf16" in line for line in updates)
