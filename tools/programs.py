@@ -123,6 +123,9 @@ ALGEBRA: dict[str, Callable[..., Array]] = {
     "first row": lambda x, axis: (_rows(x) @ _rows(x * x).T)[0],
     "looked up": lambda x, axis: _rows(x)[np.arange(99) % len(_rows(x))] @ _rows(x * x).T,
     "chain": lambda x, axis: _rows(x) @ _rows(x * x).T @ _rows(x)[:, 0],
+    "channels first": lambda x, axis: jnp.einsum(
+        "mf,bft->bmt", _rows(x), jnp.stack([_rows(x), _rows(x * x)]).mT ** 2
+    ),
     "in bytes": lambda x, axis: (y := _rows(x > 0).astype(np.int8) * 77) @ y.T,
     "depthwise": lambda x, axis: _convolved(x, 3),
     "long filter": lambda x, axis: _convolved(x, 33),
@@ -231,7 +234,7 @@ def aimed(dtype: str) -> list[Program]:
         program((3, 37), "add", "least", "ranks", "order from ranks"),
         program((3, 37), "add", "among the best"),
         program((37, 5), "add", "one hot", "band", "complex product"),
-        program((37, 5), "add", "chosen matrix", "guarded update"),
+        program((37, 5), "add", "chosen matrix", "guarded update", "channels first"),
     ]
 
 

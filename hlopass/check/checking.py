@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import itertools
+import threading
 from collections.abc import Callable, Iterable, Sequence
 
 from jax.extend.mlir import ir
@@ -64,12 +66,27 @@ class Check:
         return Check(original, rewrite, pipeline.numerics)
 
     @functools.cached_property
-    def comparer(self) -> Comparer:
-        """Raises Unrunnable."""
+    def _program(self) -> Program:
         program = Program(self.original.module, self.original.callbacks, is_original=True)
         if not program.outputs:
             raise Unrunnable("it has no results to compare")
-        return Comparer(program, self.level, self.effort)
+        return program
+
+    @functools.cached_property
+    def comparer(self) -> Comparer:
+        """Raises Unrunnable."""
+        return Comparer(self._program, self.level, self.effort)
+
+    def start_compiling(self) -> None:
+        """The original, in the helper, while this process rewrites. `run` meets any error again."""
+
+        def load(program: Program) -> None:
+            with contextlib.suppress(Error, deadlines.OutOfTime), deadlines.within(deadline):
+                program.load()
+
+        deadline = self.effort.deadline
+        with contextlib.suppress(Error):
+            threading.Thread(target=load, args=(self._program,), daemon=True).start()
 
     def try_rewrite(self) -> Subject | Failure:
         try:

@@ -6,7 +6,7 @@ from .. import deadlines
 
 QUICK_SECONDS, USUAL_SECONDS = 10, 120
 # Either grows to this many times the first call of `jax.jit`. A share is kept for the report.
-_FIRST_CALLS, _USABLE = 4, 0.8
+_FIRST_CALLS, _USABLE = 4, 0.7
 
 
 class Effort:

@@ -85,9 +85,11 @@ class Program:
         return outputs
 
     def load(self) -> None:
-        if not self._call(worker.has, self._key):
-            self._call(worker.load, self._key, self._code, *self._settings)
-        self.compile_seconds = self.compile_seconds or self._call(worker.compile_seconds, self._key)
+        with self._helper.lock:
+            if not self._call(worker.has, self._key):
+                self._call(worker.load, self._key, self._code, *self._settings)
+            if not self.compile_seconds:
+                self.compile_seconds = self._call(worker.compile_seconds, self._key)
 
     def race(self, rivals: Sequence["Program"], inputs: Arrays, *limits: Any) -> np.ndarray:
         """`timing.interleaved`, of this program and then the rivals."""

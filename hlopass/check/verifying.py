@@ -23,6 +23,7 @@ def verify(check: Check, given: Given = None, reproducer: Path = None) -> Verifi
     """`given` has a value or None for each argument of the module."""
     budget, effort = blame.Budget(), check.effort
     effort.lowered()
+    check.start_compiling()
     with gate.gated(budget):
         rewritten = check.try_rewrite()
     # A nested jit may allow more than the outer one does.
@@ -68,7 +69,8 @@ def _notes(check: Check, rewritten: Subject | Failure) -> list[str]:
     if comparer is None or isinstance(rewritten, Failure):
         return []
     notes = list(comparer.notes)
-    if str(rewritten.module) == str(check.original.module):
+    has_fired = any(remark.kind == "fired" for remark in rewritten.remarks)
+    if not has_fired and str(rewritten.module) == str(check.original.module):
         notes.append("the pipeline changed nothing")
     notes += (str(remark) for remark in rewritten.remarks if remark.kind == "warning")
     if remarks.tolerance(rewritten.remarks):

@@ -58,6 +58,9 @@ def _run(folder: pathlib.Path, sections: list[str], is_rehearsal: bool) -> int:
         command = [sys.executable, "-uPm", "gpu_check.sections", mode, manifest["target"], section]
         # A driver that refuses the first cubins leaves time to try the others.
         seconds = min(SECTIONS[section], start + bundle.MAX_SECONDS - time.monotonic())
+        if seconds <= 0:
+            print(f"FAILED: no time was left; run it with --only {section}")
+            return False
         try:
             status = subprocess.run(command, env=os.environ | settings, timeout=seconds).returncode
         except subprocess.TimeoutExpired:
