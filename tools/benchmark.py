@@ -196,6 +196,7 @@ def time_suite(title: str, suite: Suite, names: list[str], flags: argparse.Names
         machine = f"JAX {jax.__version__}, {hlopass.Target().cores} CPU cores"
         heading = f"Speed-up over jax.jit on {title}.py: {machine}"
         drawn = chart.svg(heading, {name: ratios for name, (ratios, _) in results.items()})
+        flags.chart.mkdir(parents=True, exist_ok=True)
         (flags.chart / f"{title}.svg").write_text(drawn)
     return is_met
 

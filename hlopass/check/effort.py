@@ -5,8 +5,9 @@ import math
 from .. import deadlines
 
 QUICK_SECONDS, USUAL_SECONDS = 10, 120
-# Either grows to this many times the first call of `jax.jit`. A share is kept for the report.
-_FIRST_CALLS, _USABLE = 4, 0.7
+# Either grows to four times the first call of `jax.jit`, less a margin since that varies. A share
+# is kept for the report.
+_FIRST_CALLS, _USABLE = 3.2, 0.88
 
 
 class Effort:
