@@ -43,7 +43,7 @@ def test_the_hosts_of_a_job_lower_alike(monkeypatch, join_a_job, target):
         texts = set()
         for cores, function in zip(["2", "64"], functions, strict=True):
             monkeypatch.setenv("PJRT_NPROC", cores)
-            texts.add(function.lower(spec(2000, 2000)).as_text())
+            texts.add(function.lower(spec(4_000_000)).as_text())
         return len(texts) > 1
 
     assert differ([made_with("2"), made_with("64")])

@@ -28,7 +28,7 @@ def reasons(function, *args, **options):
     [
         (lambda x: 2 * x + 1, (1 << 20,), "where XLA takes"),
         (lambda x: x @ x, (512, 512), "matrix library"),
-        (lambda x: x.cumsum(0), (64, 999), "afresh for each element"),
+        (lambda x: x.astype("float16").cumsum(0), (64, 999), "afresh for each element"),
         (
             lambda x: lax.reduce_window(x, 0.0, lax.add, (7, 7), (1, 1), "SAME"),
             (99, 99),

@@ -195,7 +195,7 @@ def looping(step, steps=999):
         (looping(lambda _, x: jnp.tanh(x @ x)), (128, 128), "matrix library"),
         (looping(lambda _, x: jnp.fft.fft(x).real), (64,), "cannot hold a stablehlo.fft"),
         (looping(lambda _, x: jnp.linalg.inv(x)), (9, 9), "larger than 8 x 8"),
-        (looping(lambda _, x: x.cumsum() / 99), (40,), "afresh"),
+        (looping(lambda _, x: x.cumsum() / 99), (40,), "needs a kernel to itself"),
         (looping(lambda _, x: x * 1.5, 9), (), "too little time"),
         (looping(lambda k, x: x.at[k].add(1)), (1 << 24,), "in place"),
         (looping(lambda _, x: x + jnp.roll(x, 1)), (1 << 20,), "kernels of its own"),
