@@ -25,8 +25,8 @@ def mismatch(x: Any, spec: Any, what: str) -> Error:
 
 
 def fitted(given: Any, spec: Any, what: str) -> np.ndarray:
-    """NumPy's usual types are wider than JAX's. So floats are rounded, and other numbers are
-    converted if they keep their values."""
+    """NumPy's usual types are wider than JAX's. So floats are rounded if they stay finite, and
+    other numbers are converted if they keep their values."""
     x = np.asarray(given)
     if x.dtype.names is None and x.dtype == np.dtype(f"V{spec.dtype.itemsize}"):
         x = x.view(spec.dtype)  # as NumPy saves a bfloat16
@@ -35,7 +35,9 @@ def fitted(given: Any, spec: Any, what: str) -> np.ndarray:
         raise mismatch(x, spec, what)
     with np.errstate(all="ignore"):
         made = x.astype(spec.dtype)
-    if not jnp.issubdtype(spec.dtype, jnp.inexact) and not (made == x).all():
+        is_rounded = jnp.issubdtype(spec.dtype, jnp.inexact)
+        is_kept = np.isfinite(made) == np.isfinite(x) if is_rounded else made == x
+    if not is_kept.all():
         raise Error(f"{what} has values that a {spec.dtype} cannot hold")
     return made
 
@@ -55,6 +57,8 @@ def read(path: str, specs: Sequence[Any], known: Sequence[str] = ()) -> list[np.
             raise Error(f"{path} has arrays with names and without, so their order is not known")
         elif numbered:
             names = sorted(names, key=lambda name: int(_NUMBERED.sub(r"\1", name)))
+        elif any(name in known and known.index(name) != k for k, name in enumerate(names)):
+            raise Error(f"{path} has {', '.join(names)}, and the module takes {', '.join(known)}")
         pairs = zip(names, specs, strict=True)
         return [
             fitted(stored[n] if n else stored, spec, f"{path}: {n or 'the array'}")

@@ -31,14 +31,14 @@ def deserialize(data: bytes, name: str) -> ir.Module:
 
 def serialize(module: ir.Module, version: str | None = None) -> bytes:
     """At `version` if the module's ops allow, so that whatever read the original reads this too.
-    Otherwise at the version that `jax.export` writes."""
+    Otherwise at the version that `jax.export` writes, or for newer ops still, at this jaxlib's."""
     usual = stablehlo.get_version_from_compatibility_requirement(
         stablehlo.StablehloCompatibilityRequirement.WEEK_4
     )
     bytecode = raw.to_bytecode(module)
-    for candidate in dict.fromkeys((version or usual, usual)):
+    for candidate in dict.fromkeys((version or usual, usual, stablehlo.get_current_version())):
         try:
             return jax.extend.mlir.serialize_portable_artifact(bytecode, candidate, True)
         except RuntimeError as error:
-            failure = error
+            failure = str(error).partition("\n")[0]  # the rest is the whole module
     raise Error(f"cannot write the module as a portable artifact: {failure}")

@@ -113,11 +113,10 @@ def _has_tracer(args: Sequence[Any]) -> bool:
 
 
 def _fitted(x: Any, spec: Any, what: str) -> Any:
-    is_traced = isinstance(x, jax.core.Tracer)
-    if not isinstance(x, jax.Array) or (x.weak_type and not is_traced):
-        return arrays.fitted(x, spec, what)
-    if jnp.issubdtype(x.dtype, jax.dtypes.prng_key):
+    if isinstance(x, jax.Array) and jnp.issubdtype(x.dtype, jax.dtypes.prng_key):
         x = jax.random.key_data(x)
+    if not isinstance(x, jax.Array) or (x.weak_type and not isinstance(x, jax.core.Tracer)):
+        return arrays.fitted(x, spec, what)
     is_weak = x.weak_type and x.dtype.kind in "if" and jnp.issubdtype(spec.dtype, jnp.inexact)
     if x.shape != spec.shape or not (x.dtype == spec.dtype or is_weak):
         raise arrays.mismatch(x, spec, what)

@@ -46,7 +46,7 @@ def softmax(exponential: Op) -> Found:
     if first := next(matches, None):  # which leaves out the subtraction of the maximum
         others = itertools.takewhile(lambda found: found.result is first.result, matches)
         return next((x for x in others if any(_is_maximum(op) for op in x.ops)), first)
-    raise Declined("it is no part of a softmax")
+    raise Declined("it is no part of a plain softmax, one with no mask or guard")
 
 
 def _addends(found: Found) -> list[float]:

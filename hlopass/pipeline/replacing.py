@@ -148,9 +148,12 @@ def _all_replaced(
         first = op
 
     def function(*arrays: jax.Array) -> list[jax.Array]:
-        made = jax.tree.leaves(replacement(*arrays))
+        returned = replacement(*arrays)
+        made = jax.tree.leaves(returned, is_leaf=lambda x: not isinstance(x, tuple | list))
         if len(made) != len(old):
-            raise Error(f"the replacement returns {len(made)} array(s), and the pattern {len(old)}")
+            is_listed = isinstance(returned, tuple | list)
+            got = f"{len(made)} array(s)" if is_listed else f"one {type(returned).__name__}"
+            raise Error(f"the replacement returns {got}, and the pattern a tuple of {len(old)}")
         pairs = zip(made, old, strict=True)
         return [_fitted(lambda x=x: x, (), like.shape, like.dtype) for x, like in pairs]
 

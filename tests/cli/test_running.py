@@ -170,3 +170,7 @@ def test_inputs_go_by_the_arguments_names_and_are_never_half_named(opt, tmp_path
     assert opt("--run", "--inputs", given, stdin=source).out == "float32[] 4.0\n"
     np.savez(given, 5, y=1)
     assert "order is not known" in opt("--run", "--inputs", given, stdin=source).err
+    np.savez(given, y=1, xx=5)
+    assert (
+        "has y, xx, and the module takes x, y" in opt("--run", "--inputs", given, stdin=source).err
+    )

@@ -105,3 +105,19 @@ def test_a_lowered_that_closes_over_a_large_array_and_returns_a_key():
 def test_a_weak_array_must_fit_too():
     with pytest.raises(hlopass.Error, match="cannot hold"):
         hlopass.load(lowered(jnp.negative, spec(dtype="int8")))(jnp.asarray(300))
+
+
+def test_a_lowered_that_takes_a_key_and_has_the_newest_ops():
+    """JAX 0.12 draws normals with `stablehlo.fma`, which `jax.export`'s StableHLO lacks."""
+    f, key = jax.jit(lambda key: jax.random.normal(key, (9,))), jax.random.key(1)
+    loaded = hlopass.load(f.lower(key))
+    for call in loaded, jax.jit(loaded):
+        assert_close(call(key), f(key))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float8_e4m3fn"])
+def test_a_float_must_stay_finite(dtype):
+    loaded = hlopass.load(lowered(jnp.negative, spec(2, dtype=dtype)))
+    assert np.isnan(loaded(np.array([np.nan, 0.1]))).tolist() == [True, False]
+    with pytest.raises(hlopass.Error, match="cannot hold"):
+        loaded(np.array([70_000, 1]))

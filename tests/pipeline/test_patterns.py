@@ -249,3 +249,7 @@ def test_a_pattern_may_return_several_arrays():
     rule = hlopass.replace(moments, lambda x, w: tuple(2 * y for y in moments(x, w)))
     mean, other = moments(X, X + 1)
     assert_close(hlopass.jit(function, pipeline=rule)(X, X + 1), (np.sin(2 * mean), 2 * other))
+
+    by_name = hlopass.replace(moments, lambda x, w: dict(zip("ba", moments(x, w), strict=True)))
+    with pytest.raises(hlopass.Error, match="returns one dict, and the pattern a tuple of 2"):
+        hlopass.jit(function, pipeline=by_name)(X, X + 1)
