@@ -160,7 +160,7 @@ class _Plan:
             if op in self._fixed or isinstance(op, Broadcast) or is_passed_on:
                 self._cheap.add(op)
             elif op.results and (found := locality.local(op, given[op], mesh)):
-                self.members[op] = found
+                self.members[op] = self._with_terms(op, found)
             earlier = [value.owner for value in (*op.operands, *op.captures)]
             steps = [
                 self.levels.get(owner, -1) for owner in earlier if owner and op not in self.members
@@ -178,6 +178,20 @@ class _Plan:
         self.by_level = collections.defaultdict[int, list[Op]](list)
         for op in self.ops:
             self.by_level[self.levels[op]].append(op)
+
+    def _with_terms(self, op: Op, found: Local) -> Local:
+        """A product's terms are transposed before they are summed, as in a weight's gradient. XLA
+        would fold that into the product, and after the sum it costs copies."""
+        product = op.operands[0].owner if isinstance(op, Transpose) else None
+        if not isinstance(product, Dot) or product.result.only_user is not op:
+            return found
+        made = self.members.get(product)
+        if not (made and made.partial):
+            return found
+        assert isinstance(op, Transpose)
+        return Local(
+            made.results, (tuple(made.results[0][a] for a in op.permutation),), made.partial
+        )
 
     def copy_of(self, shard: Shard) -> Local | None:
         op = shard[0].owner
@@ -203,8 +217,17 @@ class _Plan:
         if (op := value.owner) is None or op not in self.levels:
             return 0
         made = self.members.get(op)
-        is_ready = made and not made.partial and made.results[op.results.index(value)] == sharding
+        is_whole = made and (not made.partial or self._is_summed_later(op))
+        is_ready = made and is_whole and made.results[op.results.index(value)] == sharding
         return self.levels[op] + (not is_ready)
+
+    def _is_summed_later(self, op: Op) -> bool:
+        user = op.results[0].only_user
+        return (
+            isinstance(user, Transpose)
+            and user in self.members
+            and bool(self.members[user].partial)
+        )
 
     def _sink(self, op: Op) -> None:
         """A transpose goes with its readers, which may take it in for free."""

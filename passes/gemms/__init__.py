@@ -6,7 +6,7 @@ from typing import Any
 from hlopass import Error, Rewriter, SelectivePass, Target
 from hlopass.gpu import cutile
 
-from . import kernels, tilings
+from . import kernels, lifetimes, tilings
 from .description import Gemm
 from .matmul import gemm_to_cutile
 
@@ -40,6 +40,8 @@ class OutlineGemms(SelectivePass):
 
     def run(self, rw: Rewriter) -> None:
         cutile.in_parallel(rw, super().run)
+        if rw.firings:
+            lifetimes.shorten(rw)
 
     @classmethod
     def regenerate(cls, description: Any) -> cutile.Generated:

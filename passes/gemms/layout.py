@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from jax import lax
@@ -13,7 +13,7 @@ from hlopass import Declined, Op, Rewriter, Value
 from hlopass.gpu import cutile
 from hlopass.ops import Broadcast, Concatenate, Gather, Pad, Reduce, Slice, before_loops
 
-from . import elementwise, operations
+from . import elementwise, operations, shards
 from .description import BATCH_AXES, CONSTANT, INPUT, PRODUCT, Array, Gemm, Step, Tiling
 from .epilogue import Group
 from .products import Labels, Product, View
@@ -46,20 +46,9 @@ def _is_stored(op: Op, group: Group) -> bool:
     """Whether something that XLA fuses nothing into reads it."""
     return any(
         _is_stored(user, group) if elementwise.rearranges(user) else not _takes_producers(user)
-        for user in _readers(op.result)
+        for user in shards.readers(op.result)
         if user not in group.members
     )
-
-
-def _readers(value: Value) -> Iterator[Op]:
-    """Out of one shard's code and into another's too, since XLA fuses across those."""
-    for user in value.users:
-        if user.name == "sdy.return" and user.parent:
-            yield from _readers(user.parent.results[user.operands.index(value)])
-        elif user.name == "sdy.manual_computation":
-            yield from _readers(user.arguments[user.operands.index(value)])
-        else:
-            yield user
 
 
 def _takes_producers(op: Op) -> bool:
@@ -177,7 +166,7 @@ class Layout:
             if i not in taken and not _is_stored(x, self.group)
         ]
         for found, array in zip(self._inputs, self.input_arrays, strict=True):
-            source = elementwise.unbroadcast(found.view.value)[0]
+            source = shards.origin(elementwise.unbroadcast(found.view.value)[0])
             is_fused = (
                 source.owner
                 and elementwise.is_elementwise(source.owner)

@@ -8,36 +8,43 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from flax import nnx
 
 import hlopass
 from support import assert_close, normal, seven_to_nine
+from support.frameworks import load_nnx
 
 X = normal(8, 3)
 
 
-class Net(nnx.Module):
-    def __init__(self):
-        rngs = nnx.Rngs(0)
-        self.linear, self.norm = nnx.Linear(3, 4, rngs=rngs), nnx.BatchNorm(4, rngs=rngs)
-        self.dropout = nnx.Dropout(0.5, rngs=rngs)
+def net():
+    nnx = load_nnx()
 
-    def __call__(self, x):
-        return self.dropout(self.norm(self.linear(x)))
+    class Net(nnx.Module):
+        def __init__(self):
+            rngs = nnx.Rngs(0)
+            self.linear, self.norm = nnx.Linear(3, 4, rngs=rngs), nnx.BatchNorm(4, rngs=rngs)
+            self.dropout = nnx.Dropout(0.5, rngs=rngs)
 
-    @nnx.jit
-    def scaled(self, x):
-        return self(x) * 7
+        def __call__(self, x):
+            return self.dropout(self.norm(self.linear(x)))
+
+        @nnx.jit
+        def scaled(self, x):
+            return self(x) * 7
+
+    return Net()
 
 
 def nnx_case():
+    nnx = load_nnx()
+
     @nnx.jit(donate_argnums=0, static_argnames="power")
     def step(model, optimizer, x, power=2):
         loss, gradient = nnx.value_and_grad(lambda model: (model(x) ** power).mean())(model)
         optimizer.update(model, gradient)
         return loss * 7
 
-    model = Net()
+    model = net()
     return step, (model, nnx.Optimizer(model, optax.adam(0.1), wrt=nnx.Param), X)
 
 
@@ -112,7 +119,7 @@ def test_jitted_methods():
         def scaled(self, x):
             return self.by * x * 7
 
-    for make in Net, lambda: Scale(jnp.ones(3)):
+    for make in lambda: Scale(jnp.ones(3)), net:
         assert len(hlopass.explain(make().scaled, X, pipeline=seven_to_nine).fired) == 1
         ours = hlopass.jit(make().scaled, pipeline=seven_to_nine)
         assert_close(ours(X) / 9, make().scaled(X) / 7)
@@ -125,4 +132,4 @@ def test_no_way_of_wrapping_an_nnx_step_loses_its_updates():
     with pytest.raises(hlopass.Error, match=r"give static_argnames to nnx\.jit"):
         hlopass.jit(step, static_argnames="power")
     with pytest.raises(hlopass.Error, match="the step itself"):
-        hlopass.jit(nnx.cached_partial(step, *args[:2]))
+        hlopass.jit(load_nnx().cached_partial(step, *args[:2]))

@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import nnx
 from jax import lax
 
 import hlopass
 from hlopass import patterns
 from support import assert_close, lowered, normal
 from support.attention import ATTENTIONS, arrays, stock, with_gradient
+from support.frameworks import load_nnx
 
 X, SCALE, BIAS = normal(6, 5, 48), normal(48, seed=1), normal(48, seed=2)
 
@@ -47,7 +47,8 @@ def linen(module):
 
 
 def nnx_norm(kind, x, **params):
-    module = kind(48, rngs=nnx.Rngs(0))
+    nnx = load_nnx()
+    module = getattr(nnx, kind)(48, rngs=nnx.Rngs(0))
     for name, value in params.items():
         getattr(module, name)[...] = value
     return module(x)
@@ -61,7 +62,7 @@ def equinox(module, x, scale, bias=None):
 
 RMS_NORMS = {
     "linen": lambda x, s: linen(nn.RMSNorm())(x, scale=s),
-    "nnx": lambda x, s: nnx_norm(nnx.RMSNorm, x, scale=s),
+    "nnx": lambda x, s: nnx_norm("RMSNorm", x, scale=s),
     "equinox": lambda x, s: equinox(eqx.nn.RMSNorm(48, use_bias=False), x, s),
     "square": lambda x, s: s * (x / jnp.sqrt(jnp.square(x).mean(-1, keepdims=True) + 1e-3)),
     "columns": lambda x, s: (x.T * lax.rsqrt((x.T**2).sum(0) / 48 + 0.1) * s[:, None, None]).T,
@@ -69,7 +70,7 @@ RMS_NORMS = {
 LAYER_NORMS = {
     "linen": lambda x, s, b: linen(nn.LayerNorm())(x, scale=s, bias=b),
     "slow": lambda x, s, b: linen(nn.LayerNorm(use_fast_variance=False))(x, scale=s, bias=b),
-    "nnx": lambda x, s, b: nnx_norm(nnx.LayerNorm, x, scale=s, bias=b),
+    "nnx": lambda x, s, b: nnx_norm("LayerNorm", x, scale=s, bias=b),
     "equinox": lambda x, s, b: equinox(eqx.nn.LayerNorm(48), x, s, b),
     "standardize": lambda x, s, b: jax.nn.standardize(x) * s + b,
     "var": lambda x, s, b: (

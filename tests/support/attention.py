@@ -4,9 +4,9 @@ import equinox as eqx
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from flax import nnx
 
 from support import normal
+from support.frameworks import load_nnx
 
 B, T, S, H, D = 2, 150, 200, 4, 24
 
@@ -57,7 +57,7 @@ ATTENTIONS = {
     "by hand": by_hand,
     "equinox": equinox,
     "linen": linen,
-    "nnx": nnx.dot_product_attention,
+    "nnx": lambda q, k, v: load_nnx().dot_product_attention(q, k, v),
     "causal": stock(is_causal=True),
     "windowed": stock(local_window_size=(20, 3)),
     "lengths": lambda q, k, v: stock(key_value_seq_lengths=jnp.array([7, 0]))(q, k, v),

@@ -1,4 +1,4 @@
-// RUN: hlopass-opt %s -p outline-kernels --target 'cpu{cores=2 jax=0.12.1}' --print-kernels schedule
+// RUN: hlopass-opt %s -p outline-kernels --target 'cpu{cores=2 jax=0.12.1}'
 // Each matrix has a lane.
 func.func public @main(%arg0: tensor<5000x2x2xf32>) -> (tensor<5000x2x2xf32>) {
   %0:2 = stablehlo.custom_call @lapack_spotrf_ffi(%arg0) {backend_config = "", mhlo.backend_config = {uplo = 76 : ui8}, mhlo.frontend_attributes = {num_batch_dims = "1"}, operand_layouts = [dense<[1, 2, 0]> : tensor<3xindex>], output_operand_aliases = [#stablehlo.output_operand_alias<output_tuple_indices = [0], operand_index = 0, operand_tuple_indices = []>], result_layouts = [dense<[1, 2, 0]> : tensor<3xindex>, dense<0> : tensor<1xindex>], sdy.sharding_rule = #sdy.op_sharding_rule<([i, j, k])->([i, l, m], [i]) {i=5000, j=2, k=2, l=2, m=2}, custom>} : (tensor<5000x2x2xf32>) -> (tensor<5000x2x2xf32>, tensor<5000xi32>)
