@@ -31,11 +31,12 @@ def interleaved(runs: Sequence[Callable[[], Any]], seconds: float, rounds: int =
 
 def speedup(rows: np.ndarray, column: int = 1) -> float:
     """The median over the rounds of the first program's time over another's."""
-    return float(np.median(rows[:, 0] / rows[:, column]))
+    ratios = rows[:, 0] / rows[:, column]
+    return float(np.median(ratios))
 
 
 def sure_speedup(rows: np.ndarray, column: int) -> float:
     """What the true median exceeds with about 99% confidence, whatever the noise is like."""
-    ratios = np.sort(rows[:, 0] / rows[:, column])
+    ratios = sorted(rows[:, 0] / rows[:, column])
     rank = (len(ratios) - 1) / 2 - 1.17 * math.sqrt(len(ratios))
     return float(ratios[max(0, math.floor(rank))])

@@ -53,7 +53,7 @@ _PIECEWISE: dict[str, Any] = {
     "minimum": np.minimum,
     "select": np.where,
 }
-_COMPARISONS = {
+_COMPARISONS: dict[str, Any] = {
     "EQ": np.equal,
     "NE": np.not_equal,
     "LT": np.less,
@@ -259,7 +259,7 @@ class Probe:
         if not x.ndim or is_rounding(op):
             return x
         if isinstance(op, Broadcast):
-            x = x.transpose(np.argsort(op.axes))
+            x = x.transpose(np.argsort(op.axes).tolist())
             return np.expand_dims(x, tuple(a for a in range(op.result.ndim) if a not in op.axes))
         return (
             x.transpose(op.permutation)

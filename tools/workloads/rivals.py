@@ -44,11 +44,12 @@ def _lennard_jones(p: np.ndarray) -> Any:
     return (s6 * s6 - s6).sum()
 
 
-def _max_pool(x: np.ndarray) -> Any:
+def _max_pool(x: Any) -> Any:
+    larger: Any = np.maximum  # with NumPy 2.6's overloads, mypy takes minutes on nested calls
     padding = [(n % 2, 1) for n in x.shape[1:3]]
     x = np.pad(x, [(0, 0), *padding, (0, 0)], constant_values=-np.inf)
-    x = np.maximum(np.maximum(x[:, :-2:2], x[:, 1:-1:2]), x[:, 2::2])
-    return np.maximum(np.maximum(x[:, :, :-2:2], x[:, :, 1:-1:2]), x[:, :, 2::2])
+    x = larger(larger(x[:, :-2:2], x[:, 1:-1:2]), x[:, 2::2])
+    return larger(larger(x[:, :, :-2:2], x[:, :, 1:-1:2]), x[:, :, 2::2])
 
 
 def _cross_entropy(logits: np.ndarray, y: np.ndarray) -> Any:
