@@ -32,7 +32,7 @@ def outline_marked_work(rw: Rewriter) -> None:
 def outline(rw: Rewriter, groups: Sequence[Sequence[Op]]) -> list[Op]:
     """JAX 0.11 copies a call's mark to the ops that unpack its results, and then forks a stream
     for each of those. Unpacking a tuple ourselves avoids that, on one device."""
-    groups = [_without_passing_views(group) for group in groups]
+    groups = [_without_passing_views(_without_others_fences(group, rw)) for group in groups]
     # A region's edge fences a launch, and before JAX 0.12 a barrier there makes streams take turns.
     launches = [op for group in groups for op in group if is_launch(op)]
     sides = [v.owner for op in launches for v in op.operands]
@@ -51,7 +51,17 @@ def _is_free(op: Op) -> bool:
         return [n for n in value.shape if n != 1] == [n for n in op.result.shape if n != 1] and (
             op.name != "stablehlo.transpose" or sum(n != 1 for n in value.shape) < 2
         )
-    return op.name in _FREE
+    return op.name in _FREE or cutile.is_idle_fence(op)
+
+
+def _without_others_fences(group: Sequence[Op], rw: Rewriter) -> list[Op]:
+    """The fence of a later region's launch can be ready early enough to land in this one."""
+    inside = set(group)
+    for op in filter(cutile.is_idle_fence, group):
+        (value,) = op.operands
+        if not (value.owner and is_launch(value.owner)) and not op.result.is_read_only_by(inside):
+            rw.replace(op, value)
+    return [op for op in group if op.is_alive]
 
 
 def _without_passing_views(group: Sequence[Op]) -> list[Op]:

@@ -103,3 +103,16 @@ def test_a_barrier_in_marked_work_stays_on_the_main_stream():
 def test_without_the_barriers_it_would_be(monkeypatch):
     monkeypatch.setattr(fences, "add_missing", lambda module: [])
     assert fused_launches(exported_module(monkeypatch, "misaligned", "the program's"))
+
+
+@pytest.mark.usefixtures("no_cubins")
+@pytest.mark.parametrize("prepare", [lambda x: x, jnp.cos])
+def test_the_gradient_of_a_launch_on_a_stream_compiles(prepare):
+    def loss(w, x):
+        with hlopass.stream(1):
+            y = prepare(x) @ w
+        return jnp.sin(y).sum()
+
+    function, args = jax.value_and_grad(loss, (0, 1)), (spec(16, 64), spec(32, 16))
+    pipeline = "outline-gemms{force=true},assign-streams"
+    assert hlopass.audit(function, *args, pipeline=pipeline, target="sm_90").after.kernels
