@@ -19,7 +19,7 @@ MAX_FULL_INPUTS = 6
 
 
 @functools.cmp_to_key
-def _in_order(a: Op, b: Op) -> int:
+def in_order(a: Op, b: Op) -> int:
     return 0 if a is b else -1 if a.precedes(b) else 1
 
 
@@ -68,7 +68,7 @@ def _twins(first: Product, rw: Rewriter) -> Iterator[Product]:
             pending += user.results * (user.name == TRANSPOSE)
             if isinstance(user, Dot) and first.op.precedes(user):
                 readers[user] = None
-    for op in sorted(readers, key=_in_order):
+    for op in sorted(readers, key=in_order):
         try:
             twin = products.read(op, rw.target.architecture)
         except Declined:
@@ -114,7 +114,7 @@ class _Grower:
             for user in op.result.users:
                 if user not in seen and user.is_beside(op):
                     seen.add(user)
-                    heapq.heappush(pending, _in_order(user))
+                    heapq.heappush(pending, in_order(user))
 
         for seed in filter(_is_plain, self.seeds):
             offer(seed.op)
@@ -178,7 +178,7 @@ class _Grower:
         best, fewest, passed = group.members, len(loaded), set()
         while len(members) < MAX_OPS and len(loaded) <= 2 * MAX_FULL_INPUTS:
             owners = [value.owner for value in loaded if value.owner and value.owner not in passed]
-            op = max(filter(self.first.op.is_beside, owners), key=_in_order, default=None)
+            op = max(filter(self.first.op.is_beside, owners), key=in_order, default=None)
             if op is None:
                 break
             passed.add(op)
@@ -189,7 +189,7 @@ class _Grower:
                 loaded = loaded - {op.result} | self.loads(op, members)
                 if len(loaded) <= fewest:
                     best, fewest = dict(members), len(loaded)
-        ordered = sorted(best, key=lambda op: (not isinstance(op, Dot), _in_order(op)))
+        ordered = sorted(best, key=lambda op: (not isinstance(op, Dot), in_order(op)))
         return Group(group.products, {op: best[op] for op in ordered})
 
 

@@ -5,12 +5,12 @@ live through the whole backward pass. A barrier has that value ready before the 
 """
 
 from hlopass import Op, Rewriter, Value
-from hlopass.gpu import handler
-from hlopass.idioms import probing
+from hlopass.gpu import cutile
 from hlopass.ir import kinds
 from hlopass.ops import CustomCall, Gather, Reduce
 
 from . import elementwise, shards
+from .epilogue import in_order
 
 _MIN_BYTES = 16 << 20  # reading so many takes longer than the kernel that a barrier may add
 _SMALLER = 16  # times, at least
@@ -19,7 +19,7 @@ _PASSING = kinds.BARRIER, elementwise.RESHAPE
 
 
 def shorten(rw: Rewriter) -> None:
-    launches = [op for op in rw.ops(CustomCall) if op.target == handler.CUSTOM_CALL]
+    launches = [op for op in rw.ops(CustomCall) if op.target == cutile.CUSTOM_CALL]
     for value in (value for op in launches for value in op.results):
         if value.size * value.dtype.itemsize >= _MIN_BYTES:
             _finish_side_readers(value, rw)
@@ -30,7 +30,7 @@ def _finish_side_readers(large: Value, rw: Rewriter) -> None:
     feeds_back = {op: _feeds(op.result, full, large.size) for op in readers}
     if not (awaited := [op for op in readers if feeds_back[op]]):
         return
-    last = probing.in_order(filter(awaited[-1].is_beside, awaited))[-1]
+    last = max(filter(awaited[-1].is_beside, awaited), key=in_order)
     side = (op for op in readers if not feeds_back[op] and op.is_beside(last) and op.precedes(last))
     ends = dict.fromkeys(end for op in side if (end := _end(op.result, last, large.size)))
     if ends and not last.frontend_attributes:  # XLA cannot compile a barrier on a stream

@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 
 from hlopass import Op, Value
-from hlopass.analysis.propagation import MANUAL
+
+_MANUAL = "sdy.manual_computation"
 
 
 def readers(value: Value) -> Iterator[Op]:
     for user in value.users:
         if user.name == "sdy.return" and user.parent:
             yield from readers(user.parent.results[user.operands.index(value)])
-        elif user.name == MANUAL:
+        elif user.name == _MANUAL:
             yield from readers(user.arguments[user.operands.index(value)])
         else:
             yield user
@@ -18,7 +19,7 @@ def readers(value: Value) -> Iterator[Op]:
 
 def origin(value: Value) -> Value:
     holder = value.users[0].parent if value.owner is None and value.users else value.owner
-    if holder is None or holder.name != MANUAL:
+    if holder is None or holder.name != _MANUAL:
         return value
     if value in holder.results:
         return origin(holder.blocks[0][-1].operands[holder.results.index(value)])
