@@ -1,6 +1,7 @@
 """What the helper process does with a module: compile it for the CPU, run it and time it."""
 
 import collections
+import contextlib
 import functools
 import time
 from collections.abc import Callable, Sequence
@@ -63,7 +64,12 @@ def compile_for(
 def run(key: bytes, inputs: Sequence[np.ndarray]) -> tuple[list[np.ndarray], float]:
     """The outputs, and the seconds that they took."""
     start = time.perf_counter()
-    outputs = [np.asarray(shards[0]) for shards in execute(_executables[key], _put(inputs))]
+    results = execute(_executables[key], _put(inputs))
+    # A device that is still running would call back in the middle of the next request.
+    for shard in jax.tree.leaves(results):
+        with contextlib.suppress(jax.errors.JaxRuntimeError):  # raised below, once all have ended
+            shard.block_until_ready()
+    outputs = [np.asarray(shards[0]) for shards in jax.block_until_ready(results)]
     return outputs, time.perf_counter() - start
 
 

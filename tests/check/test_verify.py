@@ -1,5 +1,7 @@
 """What `verify` must catch, what it must let pass, and what it must admit that it did not run."""
 
+import time
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -311,6 +313,19 @@ def test_sharded_programs():
     report = hlopass.verify(f, x, pipeline=FORCED)
     assert report.ok and not unchecked(report), report
     failure(hlopass.verify(f, x, pipeline=faulty.sloppy_exp))
+
+
+def test_a_run_waits_for_a_device_that_is_still_calling_back():
+    def slowly(x):
+        time.sleep(0.02)
+        return x
+
+    def per_shard(x):
+        return jax.pure_callback(slowly, x, x) * 7
+
+    f = jax.shard_map(per_shard, mesh=mesh(), in_specs=P(), out_specs=P(), check_vma=False)
+    report = hlopass.verify(f, jax.device_put(X, NamedSharding(mesh(), P())), pipeline=FORCED)
+    assert report.ok and not unchecked(report), report
 
 
 def test_before_has_no_hlopass_in_it():
