@@ -148,6 +148,7 @@ class _Plan:
         self.mesh, self.members, self.levels = mesh, dict[Op, Local](), dict[Op, int]()
         self._cheap: set[Op] = set()
         self._fixed: set[Op | None] = set()  # computed from no array
+        self._summed_later: set[Op] = set()  # products whose terms are transposed first
         last_effect = None
         for op in self.ops:
             is_plain = isinstance(op, Iota) or (isinstance(op, Constant) and op.is_splat)
@@ -189,6 +190,7 @@ class _Plan:
         if not (made and made.partial):
             return found
         assert isinstance(op, Transpose)
+        self._summed_later.add(product)
         return Local(
             made.results, (tuple(made.results[0][a] for a in op.permutation),), made.partial
         )
@@ -217,17 +219,9 @@ class _Plan:
         if (op := value.owner) is None or op not in self.levels:
             return 0
         made = self.members.get(op)
-        is_whole = made and (not made.partial or self._is_summed_later(op))
+        is_whole = made and (not made.partial or op in self._summed_later)
         is_ready = made and is_whole and made.results[op.results.index(value)] == sharding
         return self.levels[op] + (not is_ready)
-
-    def _is_summed_later(self, op: Op) -> bool:
-        user = op.results[0].only_user
-        return (
-            isinstance(user, Transpose)
-            and user in self.members
-            and bool(self.members[user].partial)
-        )
 
     def _sink(self, op: Op) -> None:
         """A transpose goes with its readers, which may take it in for free."""

@@ -146,8 +146,7 @@ class _Planner:
 
     def _kind(self, op: Op) -> Hashable:
         """None, unless it must be an output."""
-        is_whole = instances.is_long_sort(op) or groups.is_running_total(op)
-        if is_whole or groups.is_pushed(op) or self._is_apart(op):
+        if groups.writes_its_own_result(op) or self._is_apart(op):
             return op
         return schedules.split_kind(op) if schedules.is_split(op) else None
 

@@ -26,7 +26,7 @@ from ...ops import (
     Window,
 )
 from .. import fusion
-from . import dtypes, elementwise, frames
+from . import dtypes, elementwise, frames, instances
 from .addresses import Buffer
 
 # On an op whose only reader may take its result as it is: a product, or a 16-bit float.
@@ -122,6 +122,12 @@ def is_running_total(op: Op | None) -> TypeGuard[Window]:
         return False
     is_wide = fusion.is_wide(op.result) or op.result.dtype.kind in "iu"
     return is_wide and op.result.shape[op.scan[0]] > frames.SHORT_AXIS
+
+
+def writes_its_own_result(op: Op) -> bool:
+    """Whether it fills a buffer in an order of its own, so that no reader can ask for one
+    element."""
+    return is_pushed(op) or instances.is_long_sort(op) or is_running_total(op)
 
 
 def is_lgamma(op: Op) -> bool:

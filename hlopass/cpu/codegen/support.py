@@ -116,8 +116,7 @@ def _require_few_exact_steps(loop: Loop) -> None:
     tables: set[Value] = set(instances.tables(loop))
     for op in loop.body[:-1]:
         require_support(op)
-        is_whole = instances.is_long_sort(op) or groups.is_running_total(op)
-        if is_whole or fusion.may_round(op) or groups.is_pushed(op):
+        if groups.writes_its_own_result(op) or fusion.may_round(op):
             raise Declined("its steps round, or do too much to unroll")
         for value, axis in batching.crossed_axes(op):
             if axis in frames.looped_axes(value.shape) and value not in tables:
